@@ -1,1 +1,24 @@
-//! Support for the end-to-end tests.
+//! Support for the end-to-end tests and the benchmarks.
+//!
+//! Everything here panics on failure, with what a reader of the test log needs.
+
+mod binary;
+mod evidence;
+mod http;
+pub mod paths;
+mod process;
+mod reference;
+mod tracer;
+mod wait;
+mod workload;
+
+pub use binary::binary;
+pub use evidence::{
+    assert_same_messages, assert_schema, messages, of_type, parse_records, read_records, sha256,
+};
+pub use http::{Http, HttpServer, Replies};
+pub use process::{Process, Run, command, gcore};
+pub use reference::{Reference, Session};
+pub use tracer::{Trace, Tracer};
+pub use wait::{PATIENCE, wait_for, wait_until};
+pub use workload::{Client, Frame, Report, Sdk, Truth};
