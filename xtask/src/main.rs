@@ -1,1 +1,50 @@
-fn main() {}
+//! Development tasks: `cargo xtask --help`.
+
+mod bench;
+mod checks;
+mod ebpf;
+mod setup;
+mod shell;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Development tasks for mcptrace")]
+enum Task {
+    /// Build mcptrace and run its demonstration, asking for sudo only to run it
+    Demo,
+    /// Install what the tests need, then run them all
+    Test {
+        /// Passed to `cargo test`, as in `cargo xtask test --test windows`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Check formatting, lints and types in every language, and that the probe object is current
+    Lint,
+    /// Install what the tests need
+    Setup,
+    /// Measure each row beside its baseline, and print a Markdown table
+    Bench {
+        /// Only the rows whose AREA/ROW name contains this
+        filter: Option<String>,
+    },
+    /// Rebuild the checked-in probe object
+    BuildEbpf,
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo => demo(),
+        Task::Test { arguments } => checks::test(&arguments),
+        Task::Lint => checks::lint(),
+        Task::Setup => setup::run(),
+        Task::Bench { filter } => bench::run(filter),
+        Task::BuildEbpf => ebpf::build(),
+    }
+}
+
+fn demo() -> Result<()> {
+    let binary = shell::build_binary(&["--release"])?;
+    shell::run(shell::as_root(binary).arg("demo"))
+}

@@ -1,0 +1,9 @@
+//! The rows for `dump`.
+
+use anyhow::Result;
+
+use super::Bench;
+
+pub fn run(_bench: &mut Bench) -> Result<()> {
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! The rows for `serve`.
+
+use anyhow::Result;
+
+use super::Bench;
+
+pub fn run(_bench: &mut Bench) -> Result<()> {
+    Ok(())
+}

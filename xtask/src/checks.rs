@@ -1,0 +1,54 @@
+//! The tests and the lints.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use mcptrace_tests::paths;
+
+use crate::shell::{self, cargo, run};
+use crate::{ebpf, setup};
+
+pub fn test(arguments: &[String]) -> Result<()> {
+    setup::run()?;
+    // The same selection of packages as below, so that dependencies are built once.
+    let binary = shell::build_binary(&["--workspace", "--all-targets"])?;
+    run(cargo_test(&binary).arg("--workspace").args(arguments))
+}
+
+/// `cargo test`, building as the user and running as root.
+fn cargo_test(binary: &Path) -> Command {
+    let mut test = cargo();
+    test.args(["test", "--locked", "--no-fail-fast"]);
+    test.env("MCPTRACE_BIN", binary).env("MCPTRACE_CACHE", paths::cache());
+    if !shell::is_root() {
+        let runner = "sudo --preserve-env=MCPTRACE_BIN,MCPTRACE_CACHE,MCPTRACE_SAMPLES";
+        test.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", runner);
+    }
+    test
+}
+
+pub fn lint() -> Result<()> {
+    setup::run()?;
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    let ruff = || Command::new(paths::installed("tools/bin/ruff"));
+    run(ruff().arg("check").arg(paths::root()))?;
+    run(ruff().args(["format", "--check"]).arg(paths::root()))?;
+    check_scripts()?;
+    run(cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings"]))?;
+    ebpf::lint()
+}
+
+/// Type-checks the JavaScript that ships in the binary.
+fn check_scripts() -> Result<()> {
+    let mut list = Command::new("find");
+    let scripts =
+        shell::read(list.arg(paths::root().join("mcptrace-userspace")).args(["-name", "*.js"]))?;
+    if scripts.is_empty() {
+        return Ok(());
+    }
+    let mut tsc = Command::new(paths::node());
+    tsc.arg(paths::node_modules().join("typescript/bin/tsc"));
+    tsc.args(["--allowJs", "--checkJs", "--noEmit", "--strict", "--target", "es2022"]);
+    run(tsc.args(["--lib", "es2022,dom,dom.iterable"]).args(scripts.lines()))
+}

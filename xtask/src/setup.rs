@@ -1,0 +1,150 @@
+//! Installs what the tests need: Debian packages on the system, and all else in the cache.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use mcptrace_tests::paths;
+
+use crate::shell::{self, as_root, read, which};
+
+const PACKAGES: &[&str] = &[
+    "busybox-static",
+    "chromium",
+    "curl",
+    "e2fsprogs",
+    "gcc",
+    "gdb",
+    "iproute2",
+    "jq",
+    "openssh-server",
+    "openssl",
+    "python3-venv",
+    "qemu-system-x86",
+    "ripgrep",
+    "strace",
+    "sudo",
+    "systemd",
+    "xz-utils",
+];
+
+pub fn run() -> Result<()> {
+    let cache = paths::cache();
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    let lock = File::create(cache.join("setup.lock"))?;
+    lock.lock()?;
+
+    install_packages(PACKAGES)?;
+    let peers = paths::root().join("tests/peers");
+    for name in ["python-1.30", "python-2.4", "tools"] {
+        let pins = peers.join(format!("{name}.txt"));
+        step(name, &fs::read_to_string(&pins)?, |folder| python(folder, &pins))?;
+    }
+    let pins = fs::read_to_string(peers.join("package-lock.json"))?;
+    step("node", &pins, |folder| node(folder, &peers))?;
+    let source = paths::workload("go/peer.go");
+    step("go-peer", &fs::read_to_string(&source)?, |folder| go_peer(folder, &source))?;
+    for series in ["6.1", "6.12"] {
+        step(&format!("linux-{series}"), series, |folder| kernel(folder, series))?;
+    }
+    Ok(())
+}
+
+/// Fills the cache's folder `name`, unless it was already filled from this `recipe`.
+pub fn step(name: &str, recipe: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let (folder, stamp) = (paths::cache().join(name), paths::cache().join(format!("{name}.stamp")));
+    if folder.exists() {
+        if fs::read_to_string(&stamp).is_ok_and(|done| done == recipe) {
+            return Ok(());
+        }
+        fs::remove_dir_all(&folder)?;
+    }
+    eprintln!("setting up {}", folder.display());
+    fs::write(&stamp, "")?;
+    fs::create_dir_all(&folder)?;
+    fill(&folder).with_context(|| format!("cannot set up {name}"))?;
+    Ok(fs::write(stamp, recipe)?)
+}
+
+/// Installs those of these Debian packages that are missing.
+pub fn install_packages(packages: &[&str]) -> Result<()> {
+    let format = "-f=${db:Status-Status} ${Package}\n";
+    let known = read(Command::new("dpkg-query").args(["-W", format]))
+        .context("the tests install their peers with apt; run them on Debian 12")?;
+    let installed: Vec<_> =
+        known.lines().filter_map(|row| row.strip_prefix("installed ")).collect();
+    let missing: Vec<_> = packages.iter().filter(|name| !installed.contains(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    shell::run(apt_get().arg("update"))?;
+    shell::run(apt_get().args(["install", "--no-install-recommends"]).args(missing))
+}
+
+fn apt_get() -> Command {
+    let mut apt = as_root("env");
+    apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qqy", "-oDPkg::Lock::Timeout=600"]);
+    apt
+}
+
+/// The system's Python, unlike one from a version manager, can be copied into a guest.
+fn python(folder: &Path, pins: &Path) -> Result<()> {
+    shell::run(Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(folder))?;
+    shell::run(Command::new(folder.join("bin/pip")).args(["install", "-qr"]).arg(pins))
+}
+
+fn node(folder: &Path, peers: &Path) -> Result<()> {
+    if which("npm").is_none() {
+        install_packages(&["nodejs", "npm"])?;
+    }
+    for file in ["package.json", "package-lock.json"] {
+        fs::copy(peers.join(file), folder.join(file))?;
+    }
+    let install = ["ci", "--ignore-scripts", "--no-audit", "--no-fund"];
+    shell::run(Command::new("npm").args(install).current_dir(folder))?;
+    // Workloads run without the user's PATH, where a version manager may keep Node.
+    let executable = read(Command::new("node").args(["-p", "process.execPath"]))?;
+    Ok(symlink(executable.trim_end(), folder.join("node"))?)
+}
+
+/// Installs conda-forge packages into `folder`.
+pub fn conda(folder: &Path, arguments: &[&str]) -> Result<()> {
+    let mut create = Command::new("micromamba");
+    create.args(["create", "-qy", "-c", "conda-forge", "-p"]).arg(folder.join("env"));
+    shell::run(create.args(arguments))
+}
+
+fn go_peer(folder: &Path, source: &Path) -> Result<()> {
+    let go = if let Some(go) = which("go") {
+        go
+    } else if which("micromamba").is_some() {
+        step("go", "go-nocgo", |folder| conda(folder, &["go-nocgo"]))?;
+        paths::installed("go/env/bin/go")
+    } else {
+        install_packages(&["golang-go"])?;
+        "go".into()
+    };
+    for (name, flags) in [("plain", "-ldflags="), ("stripped", "-ldflags=-s -w")] {
+        let mut build = Command::new(&go);
+        build.env("CGO_ENABLED", "0").args(["build", "-trimpath", flags, "-o"]);
+        shell::run(build.arg(folder.join(name)).arg(source))?;
+    }
+    Ok(())
+}
+
+/// Unpacks the newest cloud kernel of a series, without installing it.
+fn kernel(folder: &Path, series: &str) -> Result<()> {
+    let pattern = format!(r"^linux-image-{}\..*-cloud-amd64-unsigned$", series.replace('.', r"\."));
+    shell::run(apt_get().arg("update"))?;
+    let found = read(Command::new("apt-cache").args(["search", "--names-only", &pattern]))?;
+    let numbers = |name: &&str| -> Vec<u32> {
+        name.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
+    };
+    let package = (found.lines().filter_map(|row| row.split(' ').next()).max_by_key(numbers))
+        .with_context(|| format!("apt offers no Debian cloud kernel {series}; Debian 12 has it"))?;
+    let unpack = r#"apt-get -qq download "$1" && dpkg-deb -x ./*.deb unpacked &&
+        mv unpacked/boot/vmlinuz-* vmlinuz && rm -r ./*.deb unpacked"#;
+    shell::run(Command::new("sh").args(["-c", unpack, "sh", package]).current_dir(folder))
+}
