@@ -1,0 +1,91 @@
+//! The command line: one thin file a subcommand.
+
+mod args;
+mod check;
+mod compare;
+mod demo;
+mod destination;
+mod diagnose;
+mod doctor;
+mod dump;
+mod export;
+mod live;
+mod ps;
+mod report;
+mod serve;
+mod service;
+mod show;
+mod stats;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Shows what an AI agent and its MCP servers said to each other.
+#[derive(Parser)]
+#[command(name = "mcptrace", version, max_term_width = 110, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo mcptrace demo                               see it work on a built-in client and server
+  sudo mcptrace live --pid 4242 -o live.jsonl      watch a running agent or server
+  mcptrace dump memory.lime -o memory.jsonl        recover messages from a memory image
+  mcptrace compare live.jsonl memory.jsonl         set the two side by side
+
+Exit status: 0 done; 1 compare or check found something; 2 error.";
+
+/// Each subcommand's help is the documentation of its `Args`.
+#[derive(Subcommand)]
+enum Command {
+    Live(live::Args),
+    Dump(dump::Args),
+    Compare(compare::Args),
+    Ps(ps::Args),
+    Show(show::Args),
+    Stats(stats::Args),
+    Check(check::Args),
+    Diagnose(diagnose::Args),
+    Report(report::Args),
+    Export(export::Args),
+    Serve(serve::Args),
+    Service(service::Args),
+    Doctor(doctor::Args),
+    Demo(demo::Args),
+}
+
+/// Runs the command that this process's arguments name.
+pub fn run() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Live(args) => live::run(args),
+        Command::Dump(args) => dump::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Ps(args) => ps::run(args),
+        Command::Show(args) => show::run(args),
+        Command::Stats(args) => stats::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Diagnose(args) => diagnose::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Service(args) => service::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Demo(args) => demo::run(args),
+    };
+    result.unwrap_or_else(|error| fail(&error, 2))
+}
+
+fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
+    say(format_args!("{error:#}"));
+    ExitCode::from(status)
+}
+
+/// Writes progress or a warning to standard error. The text may quote hostile input, and the stream may be closed.
+fn say(text: impl std::fmt::Display) {
+    let text = text.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+    let _ = writeln!(std::io::stderr(), "mcptrace: {text}");
+}

@@ -1,0 +1,67 @@
+//! The parts of records that describe memory images.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Address, Digest};
+use crate::code::code;
+
+/// One image, as the header lists it.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Input {
+    pub path: String,
+    pub size: Option<u64>,
+    pub container: String,
+    pub sha256: Option<Digest>,
+    /// The boot that the image was taken in.
+    pub boot_id: Option<String>,
+    /// When the image was taken, where it says so.
+    pub time: Option<super::Time>,
+}
+
+code! {
+    Encoding {
+        Utf8 = "utf-8",
+        Latin1 = "latin-1",
+        Utf16 = "utf-16le",
+        Utf32 = "utf-32le",
+    }
+}
+
+code! {
+    /// Whose memory holds a copy.
+    Region {
+        Process = "process",
+        Pipe = "pipe",
+        Free = "free",
+        Tracer = "tracer",
+        Unknown = "unknown",
+    }
+}
+
+/// One copy of a message or fragment.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    /// The `path` of one of the header's inputs.
+    pub input: String,
+    pub encoding: Encoding,
+    pub file_offset: Option<Address>,
+    pub pid: Option<u32>,
+    pub virtual_address: Option<Address>,
+    pub physical_address: Option<Address>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extents: Vec<Extent>,
+    pub region: Option<Region>,
+}
+
+/// A run of a copy whose pages are scattered.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Extent {
+    pub file_offset: Option<Address>,
+    pub physical_address: Option<Address>,
+    pub length: u64,
+}

@@ -1,0 +1,29 @@
+//! The records that `live` and `dump` write, their writer and their reader. `docs/evidence-format.md` is the contract.
+
+pub mod activity;
+pub mod file;
+pub mod memory;
+mod reader;
+mod record;
+mod value;
+mod writer;
+
+pub use reader::{Integrity, ReadError, Reader};
+pub use record::*;
+pub use value::{Address, Digest, Time};
+pub use writer::{Tally, Writer};
+
+/// The format version that this release writes, and the newest that it reads.
+pub const FORMAT: u32 = 1;
+
+/// Where a source of evidence puts its records.
+pub trait Sink {
+    fn put(&mut self, record: Record) -> std::io::Result<()>;
+}
+
+impl Sink for Vec<Record> {
+    fn put(&mut self, record: Record) -> std::io::Result<()> {
+        self.push(record);
+        Ok(())
+    }
+}

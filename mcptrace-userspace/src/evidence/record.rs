@@ -1,0 +1,455 @@
+//! The records. Every field that a reader can do without has a default, so that later releases can add fields.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::activity::Activity;
+use super::memory::{Input, Location};
+use super::value::Base64;
+use super::{Digest, Time};
+use crate::code::code;
+pub use crate::protocol::mcp::Direction;
+use crate::protocol::{Envelope, Fault, Id, Kind};
+
+/// A record with its place in its file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub seq: u64,
+    pub record: Record,
+}
+
+macro_rules! records {
+    ($($name:ident = $tag:literal,)+) => {
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        pub enum Record {
+            $($name($name),)+
+        }
+
+        impl Record {
+            /// The value of `type`.
+            pub fn tag(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => $tag,)+
+                }
+            }
+
+            /// Reads a line whose `type` is known already, which is far quicker than a tagged enum.
+            /// `None` for a type from a later release.
+            pub(super) fn parse(tag: &str, line: &[u8]) -> Option<serde_json::Result<Self>> {
+                match tag {
+                    $($tag => Some(serde_json::from_slice(line).map(Self::$name)),)+
+                    _ => None,
+                }
+            }
+        }
+
+        $(impl From<$name> for Record {
+            fn from(record: $name) -> Self {
+                Self::$name(record)
+            }
+        })+
+    };
+}
+
+records! {
+    Header = "header",
+    Process = "process",
+    Session = "session",
+    Message = "message",
+    Noise = "noise",
+    Fragment = "fragment",
+    Http = "http",
+    Close = "close",
+    Activity = "activity",
+    Gap = "gap",
+    Summary = "summary",
+}
+
+/// Gives a record with `raw` and `raw_base64` one view of them as bytes.
+macro_rules! holds_bytes {
+    ($($name:ident),+) => {$(
+        impl $name {
+            /// The captured bytes.
+            pub fn bytes(&self) -> &[u8] {
+                match (&self.raw, &self.raw_base64) {
+                    (Some(text), _) => text.as_bytes(),
+                    (None, Some(bytes)) => &bytes.0,
+                    (None, None) => &[],
+                }
+            }
+
+            pub fn with_bytes(mut self, bytes: Vec<u8>) -> Self {
+                (self.raw, self.raw_base64) = match String::from_utf8(bytes) {
+                    Ok(text) => (Some(text), None),
+                    Err(error) => (None, Some(Base64(error.into_bytes()))),
+                };
+                self
+            }
+        }
+    )+};
+}
+holds_bytes!(Message, Noise, Fragment);
+
+code! {
+    Source {
+        Live = "live",
+        Dump = "dump",
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub format: u32,
+    pub source: Source,
+    /// The version of mcptrace.
+    #[serde(default)]
+    pub version: String,
+    /// Live: when the probes were attached. Dump: when the scan began.
+    pub time: Option<Time>,
+    #[serde(default)]
+    pub targets: Targets,
+    pub host: Option<String>,
+    pub boot_id: Option<String>,
+    pub tracer_pid: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Input>,
+}
+
+impl Header {
+    pub fn new(source: Source, targets: Targets) -> Self {
+        Self {
+            format: super::FORMAT,
+            source,
+            version: env!("CARGO_PKG_VERSION").into(),
+            time: Some(Time::now()),
+            targets,
+            host: None,
+            boot_id: None,
+            tracer_pid: None,
+            inputs: Vec::new(),
+        }
+    }
+}
+
+/// What the user asked to have traced or scanned.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Targets {
+    pub pids: Vec<u32>,
+    /// The command that the tracer started.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    pub all: bool,
+}
+
+code! {
+    ProcessEvent {
+        /// It was there when the capture began, or is in the image.
+        Present = "present",
+        /// It began during the capture, so it was traced from its first byte.
+        Start = "start",
+        Exec = "exec",
+        Exit = "exit",
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub event: Option<ProcessEvent>,
+    pub time: Option<Time>,
+    pub pid: u32,
+    pub ppid: Option<u32>,
+    pub comm: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cmdline: Vec<String>,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub start_time: Option<Time>,
+    /// The start in hundredths of a second since boot, as in `/proc/PID/stat`. With the pid it names one process of
+    /// a boot, however the clock was set.
+    pub start_ticks: Option<u64>,
+    /// The pid in the process's own namespace, where that differs.
+    pub container_pid: Option<u32>,
+    pub container_id: Option<String>,
+    pub exit_code: Option<i32>,
+    pub exit_signal: Option<i32>,
+    /// The image that holds the process.
+    pub input: Option<String>,
+    /// The processes that it shares a pipe or a socket pair with.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<u32>,
+}
+
+code! {
+    Transport {
+        Stdio = "stdio",
+        Socket = "socket",
+        Http = "http",
+        Sse = "sse",
+    }
+}
+
+/// A session's name in its file: `s1`, `s2` and so on.
+pub type SessionId = std::sync::Arc<str>;
+
+/// Written before a session's first message, and again, whole, each time that more is known.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Session {
+    pub session: SessionId,
+    pub time: Option<Time>,
+    pub transport: Option<Transport>,
+    pub tls: bool,
+    pub client: End,
+    pub server: End,
+    pub revision: Option<String>,
+}
+
+/// The client or the server of a session.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct End {
+    pub pid: Option<u32>,
+    pub comm: Option<String>,
+    /// `host:port`, for TCP.
+    pub address: Option<String>,
+    /// The name and version that it gives in the protocol.
+    pub name: Option<String>,
+    pub version: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub kind: Kind,
+    pub id: Option<Id>,
+    pub method: Option<String>,
+    pub length: u64,
+    pub sha256: Digest,
+    pub time: Option<Time>,
+    pub session: Option<SessionId>,
+    #[serialize_always]
+    pub sender: Option<u32>,
+    #[serialize_always]
+    pub receiver: Option<u32>,
+    #[serialize_always]
+    pub direction: Option<Direction>,
+    pub transport: Option<Transport>,
+    pub tls: Option<bool>,
+    #[serde(default)]
+    pub faults: Vec<Fault>,
+    /// The relays that forwarded it unchanged, from the sender's side.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hops: Vec<u32>,
+    /// The HTTP exchange that carried it.
+    pub exchange: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub locations: Vec<Location>,
+    pub raw: Option<String>,
+    pub raw_base64: Option<Base64>,
+}
+
+impl Message {
+    /// A message with nothing known of where it was.
+    pub fn new(envelope: Envelope, bytes: Vec<u8>) -> Self {
+        Self {
+            kind: envelope.kind,
+            id: envelope.id,
+            method: envelope.method,
+            length: bytes.len() as u64,
+            sha256: Digest::of(&bytes),
+            time: None,
+            session: None,
+            sender: None,
+            receiver: None,
+            direction: None,
+            transport: None,
+            tls: None,
+            faults: Vec::new(),
+            hops: Vec::new(),
+            exchange: None,
+            locations: Vec::new(),
+            raw: None,
+            raw_base64: None,
+        }
+        .with_bytes(bytes)
+    }
+}
+
+/// Bytes on an MCP stream that are no message.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Noise {
+    pub time: Option<Time>,
+    pub session: Option<SessionId>,
+    #[serialize_always]
+    pub sender: Option<u32>,
+    pub direction: Option<Direction>,
+    pub raw: Option<String>,
+    pub raw_base64: Option<Base64>,
+}
+
+code! {
+    /// The part of its message that a fragment lacks.
+    Missing {
+        Head = "head",
+        Tail = "tail",
+        Both = "both",
+    }
+}
+
+/// A piece of a message. `kind`, `id` and `method` are what is readable of it.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fragment {
+    pub missing: Option<Missing>,
+    pub kind: Option<Kind>,
+    pub id: Option<Id>,
+    pub method: Option<String>,
+    pub time: Option<Time>,
+    pub session: Option<SessionId>,
+    pub sender: Option<u32>,
+    pub direction: Option<Direction>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub locations: Vec<Location>,
+    pub raw: Option<String>,
+    pub raw_base64: Option<Base64>,
+    /// The fragment with a head supplied. It may be a splice that was never sent.
+    pub reconstruction: Option<String>,
+}
+
+/// An HTTP exchange, written when its response begins.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Http {
+    pub time: Option<Time>,
+    pub session: Option<SessionId>,
+    pub exchange: u64,
+    /// `1.1` or `2`.
+    pub version: String,
+    pub method: Option<String>,
+    /// With every value of the query removed.
+    pub path: Option<String>,
+    pub status: Option<u16>,
+    /// The JSON-RPC requests that the HTTP request carried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ids: Vec<Id>,
+    pub request_headers: BTreeMap<String, String>,
+    pub response_headers: BTreeMap<String, String>,
+}
+
+/// A stream or an HTTP response ended.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Close {
+    pub time: Option<Time>,
+    pub session: Option<SessionId>,
+    /// The direction that can carry no more.
+    pub direction: Option<Direction>,
+    /// The end that closed it, and its pid.
+    pub by: Option<Role>,
+    pub pid: Option<u32>,
+    /// Bytes that were written and never read.
+    pub unread: Option<u64>,
+    /// Set where one HTTP response ended before it had answered `ids`; the session goes on.
+    pub exchange: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ids: Vec<Id>,
+}
+
+code! {
+    Role {
+        Client = "client",
+        Server = "server",
+    }
+}
+
+/// Something that was missed. Any gap makes the coverage partial.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gap {
+    /// A code from the table in `docs/evidence-format.md`.
+    pub reason: String,
+    /// A sentence for people: what was missed, and what to do about it.
+    pub detail: String,
+    pub time: Option<Time>,
+    pub pid: Option<u32>,
+    pub session: Option<SessionId>,
+    pub bytes: Option<u64>,
+    /// `host:port` of the other end of the connection.
+    pub peer: Option<String>,
+    pub input: Option<String>,
+}
+
+impl Gap {
+    pub fn new(reason: &str, detail: impl Into<String>) -> Self {
+        Self { reason: reason.into(), detail: detail.into(), ..Self::default() }
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub time: Option<Time>,
+    pub counts: BTreeMap<String, u64>,
+    pub coverage: Coverage,
+    /// Of all the lines before this one.
+    pub sha256: Digest,
+}
+
+/// Whether anything is known to have been missed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Coverage {
+    pub status: Status,
+    pub reasons: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    #[default]
+    Complete,
+    #[serde(other)]
+    Partial,
+}
+
+impl Coverage {
+    /// More distinct reasons than this come only from a hostile file.
+    const MAX_REASONS: usize = 64;
+
+    /// Makes the coverage partial.
+    pub fn add(&mut self, reason: &str) {
+        self.status = Status::Partial;
+        if self.reasons.len() < Self::MAX_REASONS
+            && !self.reasons.iter().any(|known| known == reason)
+        {
+            self.reasons.push(reason.into());
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.reasons.iter().for_each(|reason| self.add(reason));
+        if !other.is_complete() {
+            self.status = Status::Partial;
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.status == Status::Complete
+    }
+}

@@ -1,0 +1,19 @@
+//! mcptrace shows what an AI agent and its Model Context Protocol servers said to each other: live, through eBPF, or
+//! afterwards, from a memory image.
+//!
+//! The stable interfaces are the command line, the evidence format and the MCP server. This library is the binary's
+//! body, and [`run`] is all that it offers.
+
+mod analysis;
+mod btf;
+mod cli;
+mod code;
+mod dump;
+mod evidence;
+#[cfg(live)]
+mod live;
+mod output;
+mod protocol;
+mod serve;
+
+pub use cli::run;

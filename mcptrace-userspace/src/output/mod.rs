@@ -1,0 +1,3 @@
+//! Renders records and results for people and other systems.
+
+pub mod transcript;

@@ -1,0 +1,27 @@
+//! Bytes to messages. Nothing here does I/O, and both sources of evidence use it.
+
+#[cfg(test)]
+pub mod cases;
+#[cfg(any(live, test))]
+pub mod framing;
+pub mod json;
+pub mod mcp;
+mod message;
+pub mod scanner;
+
+pub use message::{Envelope, Fault, Id, Kind};
+
+/// Bounds on what one message may cost.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Bytes in one message, also after decompression.
+    pub message: usize,
+    /// Levels of JSON nesting.
+    pub depth: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { message: 64 << 20, depth: 512 }
+    }
+}
