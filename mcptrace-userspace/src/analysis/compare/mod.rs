@@ -1,0 +1,1 @@
+//! Sets live evidence beside what was recovered from memory.

@@ -1,0 +1,1 @@
+//! Why a process fails or hangs, from its activity.

@@ -1,0 +1,105 @@
+//! Evidence files under their names, and what they cover together.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+use serde_json::json;
+
+use super::envelope::{Citation, Context};
+use crate::evidence::{Entry, Header, Reader, Source};
+
+const BUFFER: usize = 256 << 10;
+
+/// One evidence file. It yields each of its records once, the header included.
+pub struct Input {
+    name: Arc<str>,
+    reader: Reader<BufReader<Box<dyn Read + Send>>>,
+}
+
+impl Input {
+    /// Opens a path; `-` is standard input.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        if path == Path::new("-") {
+            return Self::new("-", io::stdin());
+        }
+        let name = path.to_string_lossy();
+        Self::new(&name, File::open(path).with_context(|| cannot_read(&name))?)
+    }
+
+    /// Reads what is open already. The error for what is not evidence has a `ReadError` as its source.
+    pub fn new(name: &str, source: impl Read + Send + 'static) -> anyhow::Result<Self> {
+        let source = BufReader::with_capacity(BUFFER, Box::new(source) as Box<dyn Read + Send>);
+        Ok(Self {
+            name: name.into(),
+            reader: Reader::new(source).with_context(|| cannot_read(name))?,
+        })
+    }
+
+    /// Opens each path. Every one is refused or accepted before any is read through.
+    pub fn open_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Self>> {
+        if let Some(index) = (1..paths.len()).find(|&index| paths[..index].contains(&paths[index]))
+        {
+            bail!("{} is named twice; name each input once", paths[index].display());
+        }
+        paths.iter().map(|path| Self::open(path)).collect()
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    /// `None` where a filter removed it.
+    pub fn header(&self) -> Option<&Header> {
+        self.reader.header()
+    }
+
+    pub fn source(&self) -> Option<&Source> {
+        self.header().map(|header| &header.source)
+    }
+
+    /// The JSON of the record last yielded, on one line, with any fields that this release does not know.
+    pub fn text(&self) -> &[u8] {
+        self.reader.text()
+    }
+
+    pub fn cite(&self, seq: u64) -> Citation {
+        Citation { input: self.name.clone(), seq }
+    }
+
+    /// Final once the last record has been read.
+    pub fn coverage(&self) -> crate::evidence::Coverage {
+        self.reader.coverage()
+    }
+}
+
+impl Iterator for Input {
+    type Item = anyhow::Result<Entry>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.reader.next()?.with_context(|| cannot_read(&self.name)))
+    }
+}
+
+fn cannot_read(name: &str) -> String {
+    format!("cannot read {}", spoken(name))
+}
+
+fn spoken(name: &str) -> &str {
+    if name == "-" { "standard input" } else { name }
+}
+
+/// The scope, coverage and warnings of inputs that have been read to their ends.
+pub fn context<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Context {
+    let (mut context, mut scope) = (Context::default(), Vec::new());
+    for input in inputs {
+        context.coverage.merge(&input.coverage());
+        let named = |warning| format!("{} {warning}", spoken(&input.name));
+        context.warnings.extend(input.reader.warnings().into_iter().map(named));
+        let integrity = input.reader.integrity();
+        scope.push(json!({"input": input.name, "source": input.source(), "integrity": integrity}));
+    }
+    context.with("inputs", scope)
+}

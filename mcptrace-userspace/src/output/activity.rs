@@ -1,0 +1,1 @@
+//! Activity as lines under the calls that caused it.

@@ -1,0 +1,64 @@
+//! The standard streams, either of which may be a pipe that has closed.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, ErrorKind, Write};
+
+use anyhow::Context as _;
+use serde::Serialize;
+
+use super::text;
+use crate::analysis::envelope::{Context, Envelope};
+
+/// Whether standard output takes colour, by the terminal and by `NO_COLOR`.
+pub fn color() -> bool {
+    anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+}
+
+/// Runs `write` on a buffered standard output. A closed pipe ends it quietly.
+pub fn stdout(write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let closed = |error: &anyhow::Error| {
+        error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    };
+    match write(&mut out).and_then(|()| out.flush().context("cannot print")) {
+        Err(error) if closed(&error) => Ok(()),
+        other => other,
+    }
+}
+
+/// Writes progress or a warning to standard error. The text may quote hostile input.
+pub fn say(message: impl Display) {
+    let message = message.to_string();
+    let lines: Vec<_> = message.split('\n').map(text::safe).collect();
+    let _ = writeln!(io::stderr(), "mcptrace: {}", lines.join("\n"));
+}
+
+/// Tells a person what a result does not cover.
+pub fn warnings(context: &Context) {
+    context.warnings.iter().for_each(|warning| say(text::safe(warning)));
+    if !context.coverage.is_complete() {
+        say(format_args!("coverage is {}", text::coverage(&context.coverage)));
+    }
+}
+
+/// Prints a result: the envelope if `json`, else what `for_people` writes, with the warnings on standard error.
+pub fn result<T: Serialize>(
+    result: &Envelope<T>,
+    json: bool,
+    for_people: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    if json {
+        let line = serde_json::to_string(result)?;
+        return stdout(|out| Ok(writeln!(out, "{}", text::safe(&line))?));
+    }
+    stdout(|out| Ok(for_people(out)?))?;
+    warnings(&result.context);
+    if let Some(next) = result.pagination.next_offset {
+        say(format_args!(
+            "{} more of {} rows; continue with --offset {next}",
+            result.pagination.total - next,
+            result.pagination.total
+        ));
+    }
+    Ok(())
+}
