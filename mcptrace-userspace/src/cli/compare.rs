@@ -1,11 +1,53 @@
 //! `mcptrace compare`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Args {}
+use crate::analysis::compare::compare;
+use crate::analysis::envelope::{Envelope, Page};
+use crate::analysis::inputs::Input;
+use crate::analysis::secrets::Masker;
+use crate::output::{self, print};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("compare is not part of this build")
+/// Set a live capture beside what is in memory
+///
+/// Each distinct message is confirmed (on both sides), conflict, memory_only or live_only, with a reason.
+/// About half of a session survives in memory, so live_only is ordinary. The exit status is 1 only for a
+/// conflict, or for a message in memory that nothing explains.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Evidence from "mcptrace live"
+    live: PathBuf,
+    /// Evidence from "mcptrace dump", or a memory image
+    #[arg(required = true)]
+    dump: Vec<PathBuf>,
+    /// List every row, the confirmed and live_only ones too
+    #[arg(long)]
+    all: bool,
+    /// Print the result envelope
+    #[arg(long)]
+    json: bool,
+    /// Show secrets
+    #[arg(long)]
+    reveal: bool,
+    #[command(flatten)]
+    page: Page,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  mcptrace compare live.jsonl memory.jsonl
+  mcptrace compare live.jsonl core.4242 core.4250
+  mcptrace compare live.jsonl memory.lime --json | jq '.data[] | select(.verdict == \"memory_only\")'";
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let live = Input::open(&args.live)?;
+    let dumps = Input::open_all(&args.dump)?;
+    let comparison = compare(live, dumps, Masker { reveal: args.reveal })?;
+    let status = ExitCode::from(u8::from(comparison.found_something()));
+    let all = args.all || args.page.offset > 0 || args.page.limit.is_some();
+    let result = Envelope::list(comparison.rows, args.page, comparison.context);
+    print::result(&result, args.json, |out| output::compare::write(&result.data, all, out))?;
+    Ok(status)
 }
