@@ -4,6 +4,7 @@
 
 mod binary;
 mod evidence;
+mod guest;
 mod http;
 pub mod paths;
 mod process;
@@ -16,6 +17,7 @@ pub use binary::binary;
 pub use evidence::{
     assert_same_messages, assert_schema, messages, of_type, parse_records, read_records, sha256,
 };
+pub use guest::{Guest, GuestSession, Job, Kernel, Machine};
 pub use http::{Http, HttpServer, Replies};
 pub use process::{Process, Run, command, gcore};
 pub use reference::{Reference, Session};

@@ -49,7 +49,12 @@ pub fn run() -> Result<()> {
     for series in ["6.1", "6.12"] {
         step(&format!("linux-{series}"), series, |folder| kernel(folder, series))?;
     }
-    Ok(())
+    let script = peers.join("guest-disk.sh");
+    let inputs = [&script, &source, &peers.join("python-1.30.txt"), &peers.join("python-2.4.txt")];
+    let recipe = inputs.into_iter().map(fs::read_to_string).collect::<Result<String, _>>()?;
+    step("guest", &recipe, |folder| {
+        shell::run(Command::new("sh").arg(&script).arg(&cache).current_dir(folder))
+    })
 }
 
 /// Fills the cache's folder `name`, unless it was already filled from this `recipe`.
