@@ -1,11 +1,145 @@
 //! `mcptrace dump`.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use anyhow::ensure;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::args::{LimitArgs, size};
+use super::destination::{Destination, OutputArgs, Screen};
+use crate::dump::{Input, Options, Scan, Split};
+
+/// Recover MCP messages from memory images, core files or running processes
+///
+/// Reads RAM images (raw, LiME, AVML, ELF, Windows crash dumps), process cores and minidumps, and any other file as
+/// plain bytes. It needs no network and, for most kernels, no symbol file. A message in memory was not necessarily
+/// sent, and one that is absent may have been.
 #[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Memory images or core files
+    #[arg(value_name = "FILE", conflicts_with = "running")]
+    files: Vec<PathBuf>,
+    /// Keep only what these processes hold: --pid 1 2, --pid 1,2 or --pid 1 --pid 2
+    #[arg(long, value_name = "PID", num_args = 1..)]
+    pid: Vec<OsString>,
+    /// Scan the processes of this host that --pid names, without stopping them
+    #[arg(long, requires = "pid")]
+    running: bool,
+    #[command(flatten)]
+    output: OutputArgs,
+    /// Write one evidence file for each process, and one for what has no owner
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// Record the SHA-256 of each file
+    #[arg(long, conflicts_with = "running")]
+    hash: bool,
+    /// A Volatility symbol file (.json or .json.xz), for a Linux kernel with no BTF
+    #[arg(long, value_name = "ISF", conflicts_with = "running")]
+    symbols: Option<PathBuf>,
+    #[command(flatten)]
+    limits: LimitArgs,
+    /// The most copies of one message that are listed
+    #[arg(long, value_name = "COUNT", default_value_t = Options::default().max_copies)]
+    max_copies: usize,
+    /// The most that is gathered before it is written; past this, one message may get several records
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = size)]
+    max_held: usize,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("dump is not part of this build")
+const EXAMPLES: &str = "\
+Examples:
+  mcptrace dump memory.lime -o memory.jsonl               everything in a RAM image
+  mcptrace dump memory.lime --pid 4242 --output-dir out   one process, to out/pid-4242.jsonl
+  mcptrace dump core.4242 core.4250 --json                two cores, as evidence records
+  sudo mcptrace dump --running --pid 4242                 a process that is running";
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (pids, inputs) = targets(&args)?;
+    args.output.check()?;
+    let mut options = Options {
+        pids,
+        limits: args.limits.limits(),
+        max_copies: args.max_copies,
+        max_held: args.max_held,
+        hash: args.hash,
+        symbols: args.symbols,
+        ..Options::default()
+    };
+    for signal in [SIGINT, SIGTERM] {
+        // The first signal seals the evidence; a second ends the process at once.
+        signal_hook::flag::register_conditional_default(signal, options.stop.clone())?;
+        signal_hook::flag::register(signal, options.stop.clone())?;
+    }
+    let bar = show_progress(&mut options);
+    let scan = Scan::open(inputs, &options);
+    bar.finish_and_clear();
+    let scan = scan?;
+    scan.failures.iter().for_each(|failure| super::say(&failure.detail));
+    for input in scan.inputs() {
+        input.notes.iter().for_each(|note| super::say(format_args!("{}: {note}", input.path)));
+    }
+    if let Some(folder) = &args.output_dir {
+        Split::prepare(folder, scan.pids(), args.output.force)?;
+    }
+    let mut destination = Destination::open(&args.output, Screen::Stdout)?;
+    let counts = match &args.output_dir {
+        Some(folder) => {
+            let mut split = Split::new(folder, args.output.force, &mut destination);
+            let counts = scan.run(&mut split)?;
+            split.finish(
+                &scan.pids().filter(|pid| options.pids.contains(pid)).collect::<Vec<_>>(),
+            )?;
+            counts
+        }
+        None => scan.run(&mut destination)?,
+    };
+    destination.finish(&counts.named())?;
+    Ok(ExitCode::from(if scan.failures.is_empty() { 0 } else { 2 }))
+}
+
+/// `--pid` takes every word after it, so those that are not lists of numbers are files.
+fn targets(args: &Args) -> anyhow::Result<(Vec<u32>, Vec<Input>)> {
+    let (mut pids, mut files) = (Vec::new(), args.files.clone());
+    for word in &args.pid {
+        let list = |text: &str| {
+            text.split_terminator(',').map(|pid| pid.parse().ok()).collect::<Option<Vec<u32>>>()
+        };
+        match word.to_str().and_then(list) {
+            Some(list) => pids.extend(list),
+            None => files.push(word.into()),
+        }
+    }
+    ensure!(args.pid.is_empty() || !pids.is_empty(), "--pid takes numbers, as in --pid 4242 4250");
+    pids.sort_unstable();
+    pids.dedup();
+    if args.running {
+        ensure!(
+            files.is_empty(),
+            "--running takes pids and no file; scan the files in a run of their own"
+        );
+        return Ok((pids.clone(), pids.into_iter().map(Input::Running).collect()));
+    }
+    ensure!(!files.is_empty(), "nothing to scan; name a memory image, or use --running --pid PID");
+    Ok((pids, files.into_iter().map(Input::Path).collect()))
+}
+
+/// Draws a bar on standard error, if that is a terminal, once a scan has taken a moment.
+pub(super) fn show_progress(options: &mut Options) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("scanning {wide_bar} {bytes}/{total_bytes}, {eta} left");
+    let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
+        .with_style(style.expect("a valid template"));
+    let shown = bar.clone();
+    options.progress = Some(Box::new(move |done, total| {
+        if shown.elapsed() > Duration::from_millis(300) {
+            shown.set_length(total);
+            shown.set_position(done);
+        }
+    }));
+    bar
 }

@@ -19,6 +19,11 @@ pub struct Input {
     pub boot_id: Option<String>,
     /// When the image was taken, where it says so.
     pub time: Option<super::Time>,
+    /// The operating system whose processes were read, such as `Linux 6.1.0-40-amd64`.
+    pub system: Option<String>,
+    /// What a reader should know of it, though nothing was missed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 code! {

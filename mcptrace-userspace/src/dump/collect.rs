@@ -1,0 +1,142 @@
+//! Gathers the copies of each distinct content into one record.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
+use std::io;
+
+use super::carve::Content;
+use crate::evidence::memory::{Extent, Location};
+use crate::evidence::{Digest, Gap, Message, Missing, Record, Sink};
+use crate::protocol::{Id, Kind};
+
+pub struct Collector<'a> {
+    sink: &'a mut dyn Sink,
+    /// A fragment's key says what it lacks.
+    places: HashMap<(Digest, Option<Missing>), usize>,
+    records: Vec<Record>,
+    /// About how many bytes `records` takes.
+    held: usize,
+    max_held: usize,
+    max_copies: usize,
+    omitted: u64,
+    pub counts: Counts,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(sink: &'a mut dyn Sink, max_held: usize, max_copies: usize) -> Self {
+        let (places, records, counts) = Default::default();
+        Self { sink, places, records, held: 0, max_held, max_copies, omitted: 0, counts }
+    }
+
+    pub fn add(&mut self, content: Content, locations: Vec<Location>) -> io::Result<()> {
+        let (bytes, missing) = match &content {
+            Content::Message(_, bytes) => (&bytes[..], None),
+            Content::Fragment(fragment) => (fragment.bytes(), fragment.missing.clone()),
+        };
+        let place = *self.places.entry((Digest::of(bytes), missing)).or_insert(self.records.len());
+        if place == self.records.len() {
+            // Growing vectors, a reconstruction and the line that is written each double something.
+            self.held += 2 * (bytes.len() + size_of::<Record>());
+            self.records.push(match content {
+                Content::Message(envelope, bytes) => Message::new(envelope, bytes).into(),
+                Content::Fragment(fragment) => (*fragment).into(),
+            });
+        }
+        let known = locations_mut(&mut self.records[place]).expect("a message or a fragment");
+        known.reserve_exact(usize::from(known.is_empty()));
+        for location in locations {
+            // Owners come one after another, so each still gets its first copy listed.
+            let is_new_owner = known
+                .last()
+                .is_none_or(|last| (last.pid, &last.input) != (location.pid, &location.input));
+            if known.len() >= self.max_copies && !is_new_owner {
+                self.omitted += 1;
+                continue;
+            }
+            let size = size_of::<Location>() + location.input.len();
+            self.held += 2 * (size + location.extents.len() * size_of::<Extent>());
+            known.push(location);
+        }
+        if self.held > self.max_held { self.flush() } else { Ok(()) }
+    }
+
+    /// Writes what is held: messages before fragments, and each request before its response.
+    fn flush(&mut self) -> io::Result<()> {
+        self.places.clear();
+        self.held = 0;
+        let order =
+            |id: &Option<Id>| id.as_ref().map(|id| (id.token().len(), id.token().to_owned()));
+        self.records.sort_by_cached_key(|record| match record {
+            Record::Message(message) => (false, order(&message.id), message.kind.is_reply()),
+            Record::Fragment(piece) => {
+                (true, order(&piece.id), piece.kind.as_ref().is_some_and(Kind::is_reply))
+            }
+            _ => Default::default(),
+        });
+        for record in self.records.drain(..) {
+            self.counts.add(&record);
+            self.sink.put(record)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, gaps: Vec<Gap>) -> io::Result<Counts> {
+        self.flush()?;
+        let omitted = (self.omitted > 0).then(|| {
+            let detail = format!(
+                "{} further copies of what was found are not listed; raise --max-copies",
+                self.omitted
+            );
+            Gap::new("too_many_copies", detail)
+        });
+        gaps.into_iter().chain(omitted).try_for_each(|gap| self.sink.put(gap.into()))?;
+        Ok(self.counts)
+    }
+}
+
+pub fn locations_mut(record: &mut Record) -> Option<&mut Vec<Location>> {
+    match record {
+        Record::Message(message) => Some(&mut message.locations),
+        Record::Fragment(fragment) => Some(&mut fragment.locations),
+        _ => None,
+    }
+}
+
+/// The counts of a summary that only a scan knows.
+#[derive(Default)]
+pub struct Counts {
+    copies: u64,
+    pairs: u64,
+    /// By the hash of an id, its requests less its responses.
+    unpaired: HashMap<u64, i32>,
+}
+
+impl Counts {
+    const MAX_UNPAIRED: usize = 1_500_000;
+
+    /// A pair is a whole request and a whole response with one id. Memory does not say that they were of one session.
+    pub fn add(&mut self, record: &Record) {
+        let Record::Message(message) = record else { return };
+        self.copies += message.locations.len() as u64;
+        let Some(id) = &message.id else { return };
+        let step = if message.kind.is_reply() { -1 } else { 1 };
+        let has_room = self.unpaired.len() < Self::MAX_UNPAIRED;
+        match self.unpaired.entry(self.unpaired.hasher().hash_one((id, id.is_string()))) {
+            Entry::Occupied(mut balance) => {
+                self.pairs += u64::from(balance.get().signum() != step);
+                *balance.get_mut() += step;
+                if *balance.get() == 0 {
+                    balance.remove();
+                }
+            }
+            Entry::Vacant(balance) if has_room => drop(balance.insert(step)),
+            Entry::Vacant(_) => {}
+        }
+    }
+
+    /// As [`crate::evidence::Tally::summary`] takes them.
+    pub fn named(&self) -> [(&'static str, u64); 2] {
+        [("copies", self.copies), ("pairs", self.pairs)]
+    }
+}

@@ -1,0 +1,112 @@
+//! ELF cores: of a process (gcore, the kernel), or of a machine (QEMU, libvirt, VirtualBox, `/proc/vmcore`).
+
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use object::LittleEndian;
+use object::elf::{ELFCLASS64, ET_CORE, FileHeader32, FileHeader64, NT_PRPSINFO, PT_LOAD, PT_NOTE};
+use object::read::ReadCache;
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
+
+use super::{Addresses, Container, MAX_RUNS};
+use crate::dump::memory::Run;
+use crate::dump::source::{Source, c_string, number};
+use crate::evidence::{Gap, Process};
+
+/// The notes that matter come first, and are small.
+const MAX_NOTES: u64 = 16 << 20;
+/// Where x86-64 Linux maps its own image.
+const KERNEL_TEXT: u64 = 0xffff_ffff_8000_0000;
+
+pub fn read(file: &Arc<File>, _size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
+    if !head.starts_with(b"\x7fELF") || number(head, 16, 2) != Some(ET_CORE.into()) {
+        return Ok(None);
+    }
+    let container = match head[4] {
+        ELFCLASS64 => parse::<FileHeader64<LittleEndian>>(file),
+        _ => parse::<FileHeader32<LittleEndian>>(file),
+    };
+    container.context("its ELF headers are cut or damaged; copy it again").map(Some)
+}
+
+#[derive(Default)]
+struct Notes {
+    process: Option<Process>,
+    of_machine: bool,
+}
+
+fn parse<Elf: FileHeader<Endian = LittleEndian>>(file: &File) -> anyhow::Result<Container> {
+    let (data, endian) = (ReadCache::new(file), LittleEndian);
+    let header = Elf::parse(&data)?;
+    ensure!(header.phnum(endian, &data)? <= MAX_RUNS, "too many segments");
+    let segments = header.program_headers(endian, &data)?;
+    let of_type = |kind| segments.iter().filter(move |segment| segment.p_type(endian) == kind);
+    let mut notes = Notes::default();
+    for segment in of_type(PT_NOTE).take(16) {
+        let (offset, size) = segment.file_range(endian);
+        let mut bytes = vec![0; size.min(MAX_NOTES) as usize];
+        let count = Source::read_at(file, offset, &mut bytes);
+        notes.read::<Elf>(&bytes[..count], segment.p_align(endian));
+    }
+    let has_physical = of_type(PT_LOAD).any(|segment| segment.p_paddr(endian).into() != 0);
+    let is_machine = notes.of_machine || (has_physical && notes.process.is_none());
+    let run = |segment: &Elf::ProgramHeader| {
+        let address = if is_machine { segment.p_paddr(endian) } else { segment.p_vaddr(endian) };
+        let (offset, length) = segment.file_range(endian);
+        Run { address: address.into(), length, offset }
+    };
+    let (mut text, mut runs) = (Vec::new(), Vec::new());
+    for segment in of_type(PT_LOAD) {
+        let is_text = is_machine && segment.p_vaddr(endian).into() >= KERNEL_TEXT;
+        if is_text && text.is_empty() { &mut text } else { &mut runs }.push(run(segment));
+    }
+    // A vmcore holds the kernel's image twice: as a segment of its own, and within the RAM around it.
+    let holds = |outer: &Run, inner: &Run| {
+        let skipped = inner.address.checked_sub(outer.address);
+        skipped.is_some_and(|skipped| skipped.saturating_add(inner.length) <= outer.length)
+    };
+    text.retain(|text| !runs.iter().any(|run| holds(run, text)));
+    runs.extend(text);
+    if is_machine {
+        return Ok(Container::new("elf", Addresses::Physical, runs));
+    }
+    let is_anonymous = notes.process.is_none();
+    let mut container =
+        Container::new("core", Addresses::Virtual(notes.process.map(Box::new)), runs);
+    container.gaps.extend(is_anonymous.then(|| {
+        Gap::new("process_unknown", "the note that names the core's process is missing or cut off")
+    }));
+    Ok(container)
+}
+
+impl Notes {
+    /// Reads notes up to the first that is damaged.
+    fn read<Elf: FileHeader<Endian = LittleEndian>>(&mut self, bytes: &[u8], align: Elf::Word) {
+        let Ok(notes) = NoteIterator::<Elf>::new(LittleEndian, align, bytes) else { return };
+        for note in notes.map_while(Result::ok) {
+            match note.name() {
+                b"QEMU" | b"VMCOREINFO" | b"VBCORE" => self.of_machine = true,
+                b"CORE" if note.n_type(LittleEndian) == NT_PRPSINFO => {
+                    self.process = process(note.desc());
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Reads a `struct elf_prpsinfo`. Its start differs between architectures, so this counts from its end: uid, gid, four
+/// ids from the pid on, a name of 16 bytes, and 80 of the command line.
+fn process(info: &[u8]) -> Option<Process> {
+    let ids = info.len().checked_sub(112)?;
+    let uid_size = if info.len() == 124 { 2 } else { 4 };
+    Some(Process {
+        pid: number(info, ids, 4)? as u32,
+        ppid: Some(number(info, ids + 4, 4)? as u32),
+        uid: Some(number(info, ids.checked_sub(2 * uid_size)?, uid_size)? as u32),
+        comm: c_string(&info[ids + 16..ids + 32]),
+        cmdline: c_string(&info[ids + 32..]).split_whitespace().map(String::from).collect(),
+        ..Process::default()
+    })
+}

@@ -1,0 +1,56 @@
+//! Sets of pages. The sweep keeps these and not its hits, so that its memory does not grow with their number.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::memory::PAGE;
+
+/// A sparse bitmap. A page is named by any address in it.
+#[derive(Default)]
+pub struct PageSet(BTreeMap<u64, u64>);
+
+const GROUP: u64 = 64 * PAGE;
+
+fn bit(address: u64) -> u64 {
+    1 << (address % GROUP / PAGE)
+}
+
+impl PageSet {
+    pub fn insert(&mut self, address: u64) {
+        *self.0.entry(address / GROUP).or_default() |= bit(address);
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.0.get(&(address / GROUP)).is_some_and(|bits| bits & bit(address) != 0)
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(group, bits)| *self.0.entry(group).or_default() |= bits);
+    }
+
+    /// The first address of each page that overlaps `range`, in order.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = u64> {
+        let groups = self.0.range(range.start / GROUP..=range.end / GROUP);
+        let first = range.start - range.start % PAGE;
+        groups
+            .flat_map(|(&group, &bits)| {
+                let rests =
+                    std::iter::successors(Some(bits), |bits| Some(bits & bits.wrapping_sub(1)));
+                let rests = rests.take_while(|&bits| bits != 0);
+                rests.map(move |bits| group * GROUP + u64::from(bits.trailing_zeros()) * PAGE)
+            })
+            .filter(move |page| (first..range.end).contains(page))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u64> {
+        self.within(0..u64::MAX)
+    }
+}
+
+impl FromIterator<u64> for PageSet {
+    fn from_iter<I: IntoIterator<Item = u64>>(addresses: I) -> Self {
+        let mut set = Self::default();
+        addresses.into_iter().for_each(|address| set.insert(address));
+        set
+    }
+}

@@ -1,0 +1,146 @@
+//! x86-64 page tables, of four or five levels, with 2 MiB and 1 GiB pages.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+
+use super::memory::{Mapping, Memory, PAGE, Piece, Space};
+
+/// The bits of an entry that hold a physical address.
+pub const ADDRESS_BITS: u64 = 0x000f_ffff_ffff_f000;
+const LARGE: u64 = 1 << 7;
+
+/// What an operating system means by an entry whose present bit is clear.
+pub enum Absent {
+    /// The page is in memory all the same. This is the entry as it would be if present.
+    Resident(u64),
+    /// Its contents are in swap, a page file or a compressed store.
+    PagedOut,
+    Unmapped,
+}
+
+#[derive(Clone, Copy)]
+pub struct PageTables {
+    /// The physical address of the top table.
+    pub root: u64,
+    pub levels: u8,
+    /// [`ADDRESS_BITS`], less any bit that marks encrypted memory.
+    pub address_bits: u64,
+    /// Decodes an entry that is neither present nor zero. Level 1 is the lowest.
+    pub absent: fn(entry: u64, level: u8) -> Absent,
+}
+
+enum Entry {
+    Table(u64),
+    Page(u64),
+    PagedOut,
+    Unmapped,
+}
+
+/// What a walk meets.
+pub enum Step {
+    Mapped(Mapping),
+    /// This many bytes are paged out.
+    PagedOut(u64),
+    /// A table is about to be read. Break here to bound the walk.
+    Table,
+    /// A table is not in the image, or is used twice, as in a cycle.
+    BadTable,
+}
+
+/// The bytes that one entry of this level spans.
+fn span(level: u8) -> u64 {
+    PAGE << (9 * (level - 1))
+}
+
+impl PageTables {
+    fn decode(&self, entry: u64, level: u8) -> Entry {
+        let entry = match entry {
+            0 => return Entry::Unmapped,
+            _ if entry & 1 == 1 => entry,
+            _ => match (self.absent)(entry, level) {
+                Absent::Resident(entry) => entry,
+                Absent::PagedOut => return Entry::PagedOut,
+                Absent::Unmapped => return Entry::Unmapped,
+            },
+        };
+        let address = entry & self.address_bits;
+        if level == 1 || (level <= 3 && entry & LARGE != 0) {
+            Entry::Page(address & !(span(level) - 1))
+        } else {
+            Entry::Table(address)
+        }
+    }
+
+    /// The page that holds a virtual address.
+    pub fn translate(&self, memory: &Memory, address: u64) -> Option<Mapping> {
+        let unused = 64 - (12 + 9 * u32::from(self.levels));
+        ((address << unused).cast_signed() >> unused == address.cast_signed()).then_some(())?;
+        let mut table = self.root;
+        for level in (1..=self.levels).rev() {
+            let length = span(level);
+            match self.decode(memory.u64(table.checked_add(address / length % 512 * 8)?)?, level) {
+                Entry::Table(next) => table = next,
+                Entry::Page(backing) => {
+                    return Some(Mapping { address: address & !(length - 1), length, backing });
+                }
+                Entry::PagedOut | Entry::Unmapped => break,
+            }
+        }
+        None
+    }
+
+    /// Visits the lower, user half of the address space in order.
+    pub fn walk<B>(
+        &self,
+        memory: &Memory,
+        visit: &mut dyn FnMut(Step) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        Walk { tables: self, memory, seen: HashSet::new(), visit }.table(self.root, self.levels, 0)
+    }
+}
+
+struct Walk<'a, B> {
+    tables: &'a PageTables,
+    memory: &'a Memory,
+    seen: HashSet<u64>,
+    visit: &'a mut dyn FnMut(Step) -> ControlFlow<B>,
+}
+
+impl<B> Walk<'_, B> {
+    fn table(&mut self, table: u64, level: u8, base: u64) -> ControlFlow<B> {
+        (self.visit)(Step::Table)?;
+        let size = if level == self.tables.levels { PAGE / 2 } else { PAGE } as usize;
+        let bytes = self.seen.insert(table).then(|| self.memory.bytes(table, size));
+        let Some(bytes) = bytes.flatten() else { return (self.visit)(Step::BadTable) };
+        let length = span(level);
+        for (index, entry) in bytes.as_chunks().0.iter().enumerate() {
+            let address = base + index as u64 * length;
+            match self.tables.decode(u64::from_le_bytes(*entry), level) {
+                Entry::Table(next) => self.table(next, level - 1, address)?,
+                Entry::Page(backing) => {
+                    (self.visit)(Step::Mapped(Mapping { address, length, backing }))?;
+                }
+                Entry::PagedOut => (self.visit)(Step::PagedOut(length))?,
+                Entry::Unmapped => {}
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Physical memory as a process, or the kernel, sees it.
+#[derive(Clone, Copy)]
+pub struct Virtual<'a> {
+    pub memory: &'a Memory,
+    pub tables: PageTables,
+}
+
+impl Space for Virtual<'_> {
+    fn memory(&self) -> &Memory {
+        self.memory
+    }
+
+    fn locate(&self, address: u64) -> Option<Piece> {
+        self.tables.translate(self.memory, address)?.locate(self.memory, address)
+    }
+}

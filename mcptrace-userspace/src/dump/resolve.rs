@@ -1,0 +1,297 @@
+//! Takes the carver to the marked pages: through each owner's view of memory, then physically for what has no owner.
+
+use std::io;
+use std::ops::{ControlFlow, Range};
+
+use super::Options;
+use super::carve::{Budget, Carver, Content, Find, Limit};
+use super::collect::Collector;
+use super::formats::Addresses;
+use super::image::Image;
+use super::machine::Pipe;
+use super::memory::{Mapping, PAGE, Piece, Space, Stitched};
+use super::pages::PageSet;
+use super::paging::{PageTables, Step, Virtual};
+use crate::evidence::memory::{Extent, Location, Region};
+use crate::evidence::{Address, Gap, Process};
+
+/// How many times over the page tables and shared pages of all processes may cover an image.
+const MAX_SHARING: u64 = 8;
+
+/// Carves one image into the collector, and gives what was missed.
+pub fn resolve(
+    image: &Image,
+    options: &Options,
+    collector: &mut Collector,
+) -> io::Result<Vec<Gap>> {
+    let size = image.memory.size();
+    let mut budget = Budget::new(options.limits, size);
+    let mut resolver = Resolver {
+        image,
+        options,
+        collector,
+        claims: Claims::default(),
+        pages_left: (size / PAGE).max(1 << 14) * MAX_SHARING,
+        gaps: Vec::new(),
+    };
+    for task in image.machine.tasks.iter().filter(|task| options.wants(task.process.pid)) {
+        if let Some(tables) = task.tables {
+            resolver.process(&task.process, tables, &mut budget)?;
+        }
+    }
+    for pipe in &image.machine.pipes {
+        resolver.pipe(pipe, &mut budget)?;
+    }
+    resolver.rest(&mut budget)?;
+    resolver
+        .gaps
+        .extend(budget.cut_short.into_iter().map(|(limit, count)| limit_gap(limit, count)));
+    Ok(resolver.gaps)
+}
+
+fn limit_gap(limit: Limit, count: u64) -> Gap {
+    let (reason, why) = match limit {
+        Limit::Size => ("message_too_large", "the limit on size; raise --max-message"),
+        Limit::Depth => ("message_too_deep", "the limit on nesting; raise --max-depth"),
+        Limit::Work => {
+            ("search_limit", "the limit on work, as anchors crowd this image; raise --max-message")
+        }
+    };
+    Gap::new(reason, format!("{count} possible messages were cut short by {why}"))
+}
+
+/// What the owners' views have accounted for.
+#[derive(Default)]
+struct Claims {
+    pages: PageSet,
+    /// Pages whose last, or first, byte is inside a whole message.
+    left: PageSet,
+    entered: PageSet,
+}
+
+impl Claims {
+    fn add(&mut self, pieces: &[Piece]) {
+        for pair in pieces.windows(2) {
+            self.left.insert(pair[0].backing);
+            self.entered.insert(pair[1].backing);
+        }
+    }
+
+    /// Whether something that was carved physically is more than an owner's copy seen again, or seen wrongly.
+    ///
+    /// A whole message may run from a mapped page into a neighbour that its owner has since given back.
+    fn leave_open(&self, find: &Find, anchor_page: u64) -> bool {
+        let Range { start, end } = find.range;
+        let mut edges = (start - start % PAGE + PAGE..end).step_by(PAGE as usize).peekable();
+        let is_whole = matches!(find.content, Content::Message(..));
+        if !is_whole || edges.peek().is_none() {
+            let page = anchor_page.clamp(start, end.max(start + 1) - 1);
+            return !self.pages.contains(page);
+        }
+        !edges.any(|edge| self.left.contains(edge - 1) || self.entered.contains(edge))
+    }
+}
+
+/// Whose a space is.
+struct Owner<'a> {
+    pids: &'a [u32],
+    region: Region,
+    /// Whether its addresses are those of a process.
+    is_virtual: bool,
+}
+
+impl<'a> Owner<'a> {
+    fn process(process: &'a Process) -> Self {
+        let region = if process.comm == "mcptrace" { Region::Tracer } else { Region::Process };
+        Self { pids: std::slice::from_ref(&process.pid), region, is_virtual: true }
+    }
+}
+
+struct Resolver<'a, 'b> {
+    image: &'a Image,
+    options: &'a Options,
+    collector: &'a mut Collector<'b>,
+    claims: Claims,
+    /// The page tables and mapped pages that may still be read.
+    pages_left: u64,
+    gaps: Vec<Gap>,
+}
+
+impl Resolver<'_, '_> {
+    fn process(
+        &mut self,
+        process: &Process,
+        tables: PageTables,
+        budget: &mut Budget,
+    ) -> io::Result<()> {
+        let space = Virtual { memory: &self.image.memory, tables };
+        let (owner, mut carver) = (Owner::process(process), Carver::new(&space, budget));
+        let (mut paged_out, mut bad_tables) = (0u64, 0u64);
+        let walked = tables.walk(space.memory, &mut |step| {
+            match step {
+                Step::Mapped(mapping) => {
+                    if let Err(error) = self.mapping(mapping, &space, &owner, &mut carver) {
+                        return ControlFlow::Break(Err(error));
+                    }
+                }
+                Step::Table => self.pages_left = self.pages_left.saturating_sub(1),
+                Step::PagedOut(bytes) => paged_out += bytes,
+                Step::BadTable => bad_tables += 1,
+            }
+            if self.pages_left == 0 {
+                ControlFlow::Break(Ok(()))
+            } else {
+                ControlFlow::Continue(())
+            }
+        });
+        let mut gap = |reason, detail: String, bytes| {
+            self.gaps.push(Gap { pid: Some(process.pid), bytes, ..Gap::new(reason, detail) });
+        };
+        if let ControlFlow::Break(result) = walked {
+            result?;
+            gap(
+                "page_tables_damaged",
+                "its page tables map far more than the image holds, and were left".into(),
+                None,
+            );
+        } else if bad_tables > 0 {
+            gap(
+                "page_tables_damaged",
+                format!("{bad_tables} of its page tables are absent or in a cycle"),
+                None,
+            );
+        }
+        if paged_out > 0 {
+            gap(
+                "paged_out",
+                "part of its memory is paged out; scan the swap or page file too".into(),
+                Some(paged_out),
+            );
+        }
+        Ok(())
+    }
+
+    fn pipe(&mut self, pipe: &Pipe, budget: &mut Budget) -> io::Result<()> {
+        let pids: Vec<_> =
+            pipe.pids.iter().copied().filter(|&pid| self.options.wants(pid)).collect();
+        if pids.is_empty() {
+            return Ok(());
+        }
+        let space = Stitched { memory: &self.image.memory, mappings: &pipe.buffers };
+        let owner = Owner { pids: &pids, region: Region::Pipe, is_virtual: false };
+        let mut carver = Carver::new(&space, budget);
+        pipe.buffers
+            .iter()
+            .try_for_each(|buffer| self.mapping(*buffer, &space, &owner, &mut carver))
+    }
+
+    /// Carves the marked pages of one mapping.
+    fn mapping(
+        &mut self,
+        mapping: Mapping,
+        space: &dyn Space,
+        owner: &Owner,
+        carver: &mut Carver,
+    ) -> io::Result<()> {
+        let Mapping { address, length, backing } = mapping;
+        for page in self.image.marked.within(backing..backing + length) {
+            if self.pages_left == 0 || self.options.is_stopped() {
+                break;
+            }
+            self.pages_left -= 1;
+            self.claims.pages.insert(page);
+            let (start, end) = (page.max(backing) - backing, (page + PAGE - backing).min(length));
+            carver
+                .visit(address + start..address + end, &mut |find| self.keep(find, space, owner))?;
+        }
+        Ok(())
+    }
+
+    /// Carves the container's own addresses: all of a process's image, and what nobody owns of a machine's.
+    fn rest(&mut self, budget: &mut Budget) -> io::Result<()> {
+        let Image { memory, addresses, marked, machine, .. } = self.image;
+        let mut owner = match addresses {
+            Addresses::Virtual(Some(process)) => Owner::process(process),
+            Addresses::Virtual(None) => {
+                Owner { pids: &[], region: Region::Process, is_virtual: true }
+            }
+            _ => Owner { pids: &[], region: Region::Unknown, is_virtual: false },
+        };
+        if !self.options.pids.is_empty() && !owner.pids.iter().any(|&pid| self.options.wants(pid)) {
+            return Ok(());
+        }
+        let mut carver = Carver::new(memory, budget);
+        for run in memory.runs() {
+            for page in
+                marked.within(run.address..run.end()).take_while(|_| !self.options.is_stopped())
+            {
+                carver.visit(page.max(run.address)..run.end().min(page + PAGE), &mut |find| {
+                    if !self.claims.leave_open(&find, page) {
+                        return Ok(());
+                    }
+                    if let Some(is_free) = &machine.is_free {
+                        owner.region =
+                            if is_free(find.range.start) { Region::Free } else { Region::Unknown };
+                    }
+                    self.keep(find, memory, &owner)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, find: Find, space: &dyn Space, owner: &Owner) -> io::Result<()> {
+        let pieces = pieces(space, find.range.clone());
+        let is_physical = matches!(self.image.addresses, Addresses::Physical);
+        if is_physical && !owner.pids.is_empty() && matches!(find.content, Content::Message(..)) {
+            self.claims.add(&pieces);
+        }
+        let in_file = self.image.memory.source.is_file();
+        let mut extents: Vec<_> = (join(pieces).iter())
+            .map(|piece| Extent {
+                file_offset: in_file.then_some(Address(piece.run.offset)),
+                physical_address: is_physical.then_some(Address(piece.backing)),
+                length: piece.run.length,
+            })
+            .collect();
+        let location = Location {
+            input: self.image.description.path.clone(),
+            encoding: find.encoding,
+            file_offset: extents.first().and_then(|extent| extent.file_offset),
+            pid: None,
+            virtual_address: owner.is_virtual.then_some(Address(find.range.start)),
+            physical_address: extents.first().and_then(|extent| extent.physical_address),
+            extents: if extents.len() > 1 { std::mem::take(&mut extents) } else { Vec::new() },
+            region: Some(owner.region.clone()),
+        };
+        let locations = match owner.pids {
+            [] => vec![location],
+            pids => {
+                pids.iter().map(|&pid| Location { pid: Some(pid), ..location.clone() }).collect()
+            }
+        };
+        self.collector.add(find.content, locations)
+    }
+}
+
+/// The pieces of a range, none of them across the edge of a page of the memory below.
+fn pieces(space: &dyn Space, range: Range<u64>) -> Vec<Piece> {
+    let piece = |at: u64| {
+        let mut piece = (at < range.end).then(|| space.locate(at))??.from(at);
+        piece.run.length = piece.run.length.min(range.end - at).min(PAGE - piece.backing % PAGE);
+        Some(piece)
+    };
+    std::iter::successors(piece(range.start), |last| piece(last.run.end())).collect()
+}
+
+/// Joins the pieces that adjoin both in memory and in the file.
+fn join(mut pieces: Vec<Piece>) -> Vec<Piece> {
+    pieces.dedup_by(|next, last| {
+        let length = last.run.length;
+        let adjoins =
+            (last.backing + length, last.run.offset + length) == (next.backing, next.run.offset);
+        last.run.length += if adjoins { next.run.length } else { 0 };
+        adjoins
+    });
+    pieces
+}

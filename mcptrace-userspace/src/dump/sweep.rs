@@ -1,0 +1,134 @@
+//! The one pass over all of an image, on every core: it marks the pages that the carver must look at, and notes where
+//! the signs of an operating system are.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+
+use aho_corasick::packed;
+
+use super::Options;
+use super::carve::anchor::{self, SplitAnchors};
+use super::memory::{Memory, PAGE, Space};
+use super::pages::PageSet;
+
+/// Small enough to be searched while the read still has it in the core's cache.
+const CHUNK: u64 = 256 << 10;
+/// Threads take this much at a time, so that a disk sees long sequential reads.
+const STRIDE: u64 = 16 * CHUNK;
+/// More than the longest needle.
+const OVERLAP: usize = 64;
+/// The places that are kept for each sign: the lowest.
+const MAX_SIGNS: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Sweep {
+    pub marked: PageSet,
+    /// For each sign, its addresses.
+    pub signs: Vec<BTreeSet<u64>>,
+    pub unreadable: u64,
+    /// Bytes left out because the user stopped the scan.
+    pub skipped: u64,
+}
+
+pub fn sweep(memory: &Memory, signs: &[&[u8]], options: &Options) -> Sweep {
+    let needles = signs.iter().map(|sign| sign.to_vec()).chain(anchor::sweep_needles());
+    let searcher = anchor::searcher(&needles.collect::<Vec<_>>());
+    let strides =
+        Mutex::new(memory.runs().iter().flat_map(|run| split(run.address, run.end(), STRIDE)));
+    let next = || strides.lock().ok()?.next().filter(|_| !options.is_stopped());
+    let (done, total) = (AtomicU64::new(0), memory.size());
+    let work = || {
+        let mut worker = Worker::new(memory, &searcher, signs.len());
+        while let Some((start, end)) = next() {
+            split(start, end, CHUNK).for_each(|(start, end)| worker.chunk(start, end));
+            options.report(done.fetch_add(end - start, Relaxed) + (end - start), total);
+        }
+        worker.found
+    };
+    let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    let mut sweep = thread::scope(|scope| {
+        let others: Vec<_> = (1..cores.min(total / STRIDE)).map(|_| scope.spawn(work)).collect();
+        let mut sweep = work();
+        for other in others {
+            sweep.merge(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        sweep
+    });
+    sweep.skipped = total - done.into_inner();
+    sweep
+}
+
+/// Cuts a range at the multiples of `step`.
+fn split(start: u64, end: u64, step: u64) -> impl Iterator<Item = (u64, u64)> {
+    let cut = move |at: u64| (at < end).then(|| (at, at.saturating_add(step - at % step).min(end)));
+    std::iter::successors(cut(start), move |&(_, at)| cut(at))
+}
+
+impl Sweep {
+    fn merge(&mut self, other: Self) {
+        self.marked.merge(other.marked);
+        self.unreadable += other.unreadable;
+        for (sign, addresses) in other.signs.into_iter().enumerate() {
+            addresses.into_iter().for_each(|address| self.note(sign, address));
+        }
+    }
+
+    fn note(&mut self, sign: usize, address: u64) {
+        let addresses = &mut self.signs[sign];
+        if addresses.insert(address) && addresses.len() > MAX_SIGNS {
+            addresses.pop_last();
+        }
+    }
+}
+
+struct Worker<'a> {
+    memory: &'a Memory,
+    searcher: &'a packed::Searcher,
+    split_anchors: SplitAnchors,
+    buffer: Vec<u8>,
+    found: Sweep,
+}
+
+impl<'a> Worker<'a> {
+    fn new(memory: &'a Memory, searcher: &'a packed::Searcher, signs: usize) -> Self {
+        Self {
+            memory,
+            searcher,
+            split_anchors: SplitAnchors::default(),
+            buffer: vec![0; CHUNK as usize + OVERLAP],
+            found: Sweep { signs: vec![BTreeSet::new(); signs], ..Sweep::default() },
+        }
+    }
+
+    /// Searches a range, and steps over each page of it that cannot be read.
+    fn chunk(&mut self, mut start: u64, end: u64) {
+        while start < end {
+            let length = (end - start) as usize;
+            let count = self.memory.read(start, &mut self.buffer[..length + OVERLAP]);
+            self.search(start, count, count.min(length));
+            let failed = (start + count as u64).min(end);
+            start = (failed + 1).next_multiple_of(PAGE).min(end);
+            self.found.unreadable += start - failed;
+        }
+    }
+
+    /// Searches `count` bytes of the buffer for what begins in the first `length`.
+    fn search(&mut self, start: u64, count: usize, length: usize) {
+        let bytes = &self.buffer[..count];
+        let hits = self.searcher.find_iter(bytes).take_while(|hit| hit.start() < length);
+        for hit in hits {
+            let address = start + hit.start() as u64;
+            match hit.pattern().as_usize() {
+                sign if sign < self.found.signs.len() => self.found.note(sign, address),
+                _ => self.found.marked.insert(address),
+            }
+        }
+        for (from, to) in split(start, start + length as u64, PAGE) {
+            if self.split_anchors.at_edge(&bytes[(from - start) as usize..(to - start) as usize]) {
+                self.found.marked.insert(from);
+            }
+        }
+    }
+}
