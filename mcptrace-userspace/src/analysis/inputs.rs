@@ -25,8 +25,19 @@ impl Input {
         if path == Path::new("-") {
             return Self::new("-", io::stdin());
         }
-        let name = path.to_string_lossy();
-        Self::new(&name, File::open(path).with_context(|| cannot_read(&name))?)
+        Self::new(&path.to_string_lossy(), open_file(path)?)
+    }
+
+    /// Opens a file that may still grow. It ends with its summary.
+    pub fn follow(path: &Path) -> anyhow::Result<Self> {
+        if path == Path::new("-") {
+            return Self::open(path);
+        }
+        Self::new(&path.to_string_lossy(), super::follow::Follow::new(open_file(path)?))
+    }
+
+    pub fn is_stdin(&self) -> bool {
+        &*self.name == "-"
     }
 
     /// Reads what is open already. The error for what is not evidence has a `ReadError` as its source.
@@ -81,6 +92,10 @@ impl Iterator for Input {
     fn next(&mut self) -> Option<Self::Item> {
         Some(self.reader.next()?.with_context(|| cannot_read(&self.name)))
     }
+}
+
+fn open_file(path: &Path) -> anyhow::Result<File> {
+    File::open(path).with_context(|| cannot_read(&path.to_string_lossy()))
 }
 
 fn cannot_read(name: &str) -> String {

@@ -1,7 +1,14 @@
 //! Functions over records. Each returns a result that serialises, for the command line and the MCP server alike.
 
+pub mod calls;
 pub mod compare;
 pub mod diagnosis;
 pub mod envelope;
+pub mod faults;
+#[cfg(test)]
+pub mod fixture;
+mod follow;
 pub mod inputs;
+pub mod recent;
 pub mod secrets;
+pub mod show;

@@ -1,11 +1,93 @@
 //! `mcptrace show`.
 
+use std::io::{self, IsTerminal, LineWriter};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Args {}
+use anyhow::ensure;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("show is not part of this build")
+use crate::analysis::inputs::Input;
+use crate::analysis::secrets::Masker;
+use crate::analysis::show::{self, Query};
+use crate::output::print;
+use crate::output::show::{Style, in_full, record, replay};
+use crate::output::transcript::Options;
+
+/// Replay evidence as a transcript, find calls in it, or print one message in full
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Evidence files; - is standard input
+    #[arg(required = true, value_name = "EVIDENCE")]
+    evidence: Vec<PathBuf>,
+    /// Put each record's seq before its line
+    #[arg(short, long)]
+    numbers: bool,
+    /// Print the message, or other record, with this seq in full
+    #[arg(long, value_name = "N", conflicts_with_all = ["Filter", "Page"])]
+    seq: Option<u64>,
+    /// With --seq: do not indent. With --reveal too, a file or pipe gets the exact bytes
+    #[arg(long, requires = "seq", conflicts_with = "json")]
+    raw: bool,
+    /// Wait for more of a file that is still being written, until its capture ends
+    #[arg(short, long)]
+    follow: bool,
+    /// Print evidence records, unmasked, in place of the transcript
+    #[arg(long)]
+    json: bool,
+    /// Show secrets
+    #[arg(long)]
+    reveal: bool,
+    #[command(flatten)]
+    query: Query,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  mcptrace show live.jsonl --tool read_file --failed    the failed calls of one tool
+  mcptrace show live.jsonl --min-latency 2s -n          slow calls, with their record numbers
+  mcptrace show live.jsonl --seq 118                    one message in full
+  mcptrace show live.jsonl --follow                     keep up with a running capture";
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let single = args.evidence.len() == 1;
+    ensure!(
+        single || args.seq.is_none() && !args.follow,
+        "--seq and --follow take one evidence file; name only one"
+    );
+    let mut inputs = if args.follow {
+        vec![Input::follow(&args.evidence[0])?]
+    } else {
+        Input::open_all(&args.evidence)?
+    };
+    print::stdout(|out| {
+        if let Some(seq) = args.seq {
+            return one(&mut inputs[0], seq, &args, out);
+        }
+        let options = Options { color: print::color(), reveal: args.reveal };
+        let style = Style { options, numbered: args.numbers, json: args.json };
+        // What may arrive slowly is shown line by line.
+        let context = if args.follow || inputs.iter().any(Input::is_stdin) {
+            replay(&mut inputs, &args.query, style, &mut LineWriter::new(io::stdout()))?
+        } else {
+            replay(&mut inputs, &args.query, style, out)?
+        };
+        out.flush()?;
+        print::warnings(&context);
+        Ok(())
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn one(input: &mut Input, seq: u64, args: &Args, out: &mut dyn io::Write) -> anyhow::Result<()> {
+    let entry = show::find(input, seq)?;
+    let bytes = show::captured(&entry.record).unwrap_or(input.text());
+    if args.json {
+        record(input.text(), out)?;
+    } else if args.raw && args.reveal && !io::stdout().is_terminal() {
+        out.write_all(bytes)?;
+    } else {
+        in_full(bytes, args.raw, Masker { reveal: args.reveal }, out)?;
+    }
+    Ok(())
 }

@@ -54,11 +54,7 @@ pub fn result<T: Serialize>(
     stdout(|out| Ok(for_people(out)?))?;
     warnings(&result.context);
     if let Some(next) = result.pagination.next_offset {
-        say(format_args!(
-            "{} more of {} rows; continue with --offset {next}",
-            result.pagination.total - next,
-            result.pagination.total
-        ));
+        say(text::more_rows(next, result.pagination.total));
     }
     Ok(())
 }

@@ -55,6 +55,11 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Says how to get the next page.
+pub fn more_rows(next: usize, total: usize) -> String {
+    format!("{} more of {total} rows; continue with --offset {next}", total - next)
+}
+
 /// Such as `complete` or `partial (ring_full, unsealed)`.
 pub fn coverage(coverage: &Coverage) -> String {
     match coverage.reasons.as_slice() {

@@ -1,14 +1,83 @@
 //! Finds secrets in captured text, and masks them.
+//!
+//! The text may be JSON, a piece of JSON, or no JSON at all, and JSON nests inside strings. So nothing here parses:
+//! text is cut at its quotes, and a piece with escapes is decoded and searched again. No secret spans a quote, which
+//! is why masked JSON is still JSON.
+
+mod escapes;
+mod keyed;
+#[cfg(test)]
+mod tests;
+mod tokens;
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
+use std::ops::Range;
 
-use regex::Regex;
+use escapes::Decoded;
 
-static KEYED: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?i-u)((?:password|secret|token|api_?key)\\*"?\s*[:=]\s*\\*"?)[\w.+/=-]+"#)
-        .expect("the pattern is valid")
-});
+const MASK: &str = "[masked]";
+/// Layers of JSON inside strings. Each doubles the backslashes, so real traffic stays far below this.
+const MAX_LAYERS: u32 = 8;
+/// How far past a cut a word is followed, to see whether it is a secret.
+pub const LOOKAHEAD: usize = 8 << 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Secret {
+    pub range: Range<usize>,
+    /// Such as `github_token`, or the key that it stood under.
+    pub kind: String,
+    /// Whether it has the form of a credential, and not only a telling key.
+    pub recognised: bool,
+    /// The secret with its escapes decoded.
+    pub value: String,
+    /// For a JSON number, the layers of strings around it: its mask needs quotes, escaped to match.
+    number_depth: Option<u32>,
+}
+
+impl Secret {
+    fn new(text: &str, range: Range<usize>, kind: &str, recognised: bool) -> Self {
+        let value = text[range.clone()].into();
+        Self { range, kind: kind.into(), recognised, value, number_depth: None }
+    }
+}
+
+/// The secrets in a text, in order, none overlapping another.
+pub fn find(text: &str) -> Vec<Secret> {
+    let mut found = search(text, 0);
+    found.sort_by_key(|secret| (secret.range.start, !secret.recognised));
+    found.dedup_by(|next, kept| {
+        let overlaps = next.range.start < kept.range.end;
+        if overlaps {
+            kept.range.end = kept.range.end.max(next.range.end);
+            if !kept.recognised {
+                // The later of two equals was found a layer deeper, where more is decoded.
+                (kept.kind, kept.value) = (next.kind.clone(), next.value.clone());
+                kept.recognised = next.recognised;
+            }
+        }
+        overlaps
+    });
+    found
+}
+
+fn search(text: &str, depth: u32) -> Vec<Secret> {
+    let mut found = keyed::find(text, depth);
+    if !text.contains('\\') && !tokens::is_possible(text) {
+        return found;
+    }
+    for range in escapes::between_quotes(text) {
+        let piece = &text[range.clone()];
+        let mut inner = match (depth < MAX_LAYERS).then(|| Decoded::new(piece)).flatten() {
+            Some(decoded) => decoded.locate(search(&decoded.text, depth + 1)),
+            None => tokens::find(piece),
+        };
+        for secret in &mut inner {
+            secret.range = range.start + secret.range.start..range.start + secret.range.end;
+        }
+        found.append(&mut inner);
+    }
+    found
+}
 
 /// Masks secrets, unless they are to be revealed.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,23 +88,65 @@ pub struct Masker {
 impl Masker {
     /// Masks any text. JSON stays JSON.
     pub fn text(self, text: &str) -> Cow<'_, str> {
-        if self.reveal { text.into() } else { KEYED.replace_all(text, "${1}[masked]") }
+        self.head(text, text.len())
     }
 
-    /// The start of captured bytes, masked and then cut to `length` characters and an ellipsis.
+    /// The start of captured bytes: masked, and then cut after `length` characters, with an ellipsis.
+    /// It costs the same however much follows.
     pub fn excerpt(self, bytes: &[u8], length: usize) -> String {
-        let text = String::from_utf8_lossy(bytes);
-        let text = self.text(&text);
-        match text.char_indices().nth(length) {
-            Some((end, _)) => format!("{}…", &text[..end]),
-            None => text.into_owned(),
+        let text = readable(&bytes[..bytes.len().min(reach(bytes, length))]);
+        let end = text.char_indices().nth(length).map_or(text.len(), |(end, _)| end);
+        let mut shown = self.head(&text, end).into_owned();
+        if end < text.len() {
+            shown.push('…');
         }
+        shown
     }
 
     /// Masks a command line, where a secret may follow its flag as a word of its own.
     pub fn command(self, words: &[String]) -> Vec<String> {
-        words.iter().map(|word| self.text(word).into_owned()).collect()
+        let mask = |(index, word): (usize, &String)| match index.checked_sub(1) {
+            Some(flag) if !self.reveal && keyed::is_flag(&words[flag]) => MASK.into(),
+            _ => self.text(word).into_owned(),
+        };
+        words.iter().enumerate().map(mask).collect()
     }
+
+    /// `text[..end]`, with each secret that begins in it masked.
+    fn head(self, text: &str, end: usize) -> Cow<'_, str> {
+        let secrets = if self.reveal { Vec::new() } else { find(text) };
+        if secrets.is_empty() {
+            return text[..end].into();
+        }
+        let (mut masked, mut at) = (String::new(), 0);
+        for secret in secrets.iter().take_while(|secret| secret.range.start < end) {
+            let quote = secret.number_depth.map(|depth| "\\".repeat((1 << depth) - 1) + "\"");
+            let quote = quote.unwrap_or_default();
+            masked.extend([&text[at..secret.range.start], &quote, MASK, &quote]);
+            at = secret.range.end;
+        }
+        (masked + &text[at.min(end)..end]).into()
+    }
+}
+
+/// How many bytes must be searched to show `length` characters: those, and the rest of the word that they end in.
+fn reach(bytes: &[u8], length: usize) -> usize {
+    let limit = length.saturating_mul(4);
+    let mut starts = bytes.iter().take(limit).enumerate().filter(|(_, byte)| **byte & 0xc0 != 0x80);
+    let cut = starts.nth(length).map_or(limit, |(at, _)| at);
+    let rest = bytes.get(cut..).unwrap_or_default();
+    let rest = &rest[..rest.len().min(LOOKAHEAD)];
+    cut + memchr::memchr2(b' ', b'"', rest).unwrap_or(rest.len()) + 4
+}
+
+/// Captured bytes as text. A byte that is not UTF-8 is written as `\xff`, so that it can still be told.
+pub fn readable(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map(Cow::Borrowed).unwrap_or_else(|_| {
+        let piece = |chunk: std::str::Utf8Chunk| {
+            format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())
+        };
+        bytes.utf8_chunks().map(piece).collect()
+    })
 }
 
 /// Whether a character draws nothing, or changes the order in which others are drawn.

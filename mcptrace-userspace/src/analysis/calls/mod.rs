@@ -1,0 +1,404 @@
+//! Joins the records of one input into calls, as they arrive and in bounded memory.
+
+mod call;
+mod memory;
+mod open;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+use std::sync::Arc;
+
+use call::Pause;
+pub use call::{Call, Ending, Outcome};
+use open::{Key, Open, by_age};
+pub use walk::{Visitor, walk};
+
+use super::recent::Recent;
+use crate::evidence::{
+    self, Close, Direction, Entry, Http, Message, Record, Session, SessionId, Time, Transport,
+};
+use crate::protocol::{Id, Kind, json};
+
+/// The bytes that open calls may hold. Past it the older half is given up, with an unknown outcome.
+const BUDGET: u64 = 96 << 20;
+/// About what one open call costs apart from its text.
+const OVERHEAD: u64 = 640;
+
+/// What a record is to its call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// `clash` is an open call that has the same id.
+    Request {
+        clash: Option<u64>,
+    },
+    /// The request again, with the input that was asked for, or after a redirect.
+    Retry,
+    Progress,
+    Cancel,
+    /// `retyped`: it has `"1"` for `1`, or the reverse.
+    Reply {
+        retyped: bool,
+    },
+    /// A second reply, after the one at this `seq`.
+    Duplicate {
+        first: u64,
+    },
+    /// A reply to a call that was cancelled, or the body of an HTTP error.
+    Late,
+    /// A reply to no known request.
+    Orphan,
+    /// Any other message.
+    Alone,
+    /// Not a message. It may have ended calls all the same.
+    Other,
+}
+
+/// A record's role, and for a message, its call as it now stands.
+pub struct Step<'a> {
+    pub role: Role,
+    pub call: Option<&'a Call>,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    open: Open,
+    found: memory::Found,
+    ended: Vec<Call>,
+    /// For an id that is no longer open: its reply's `seq`, or `None` if it ended with no reply.
+    closed: Recent<u64, Option<u64>, 8192>,
+    sessions: Recent<SessionId, Arc<Session>, 16384>,
+    parents: Recent<u32, u32, 16384>,
+    /// The `seq` of the latest gap, by session.
+    gaps: Recent<Option<SessionId>, u64, 16384>,
+    latest: Option<Time>,
+    /// Whether the caller keeps the text of open requests, so that it counts against the budget.
+    weighs_text: bool,
+    given_up: u64,
+}
+
+impl Calls {
+    /// Takes the next record. Follow it with [`Self::ended`].
+    pub fn add(&mut self, entry: &Entry) -> Step<'_> {
+        let seq = entry.seq;
+        self.latest = self.latest.max(time_of(&entry.record));
+        match &entry.record {
+            Record::Message(message) => return self.message(seq, message),
+            Record::Session(session) => {
+                self.sessions.put(session.session.clone(), Arc::new(session.clone()))
+            }
+            Record::Process(process) => {
+                self.found.add_peers(process.pid, &process.peers);
+                process.ppid.into_iter().for_each(|parent| self.parents.put(process.pid, parent));
+            }
+            Record::Gap(gap) => self.gaps.put(gap.session.clone(), seq),
+            Record::Http(http) => self.http(seq, http),
+            Record::Close(close) => self.close(seq, close),
+            Record::Summary(_) => self.finish(),
+            _ => {}
+        }
+        Step { role: Role::Other, call: None }
+    }
+
+    /// Takes the calls that have ended since this was last asked.
+    pub fn ended(&mut self) -> std::vec::Drain<'_, Call> {
+        self.ended.drain(..)
+    }
+
+    /// Ends every call, as the input has ended.
+    pub fn finish(&mut self) {
+        for key in by_age(self.open.all()) {
+            self.abandon(key, None);
+        }
+        self.ended.extend(self.found.pair());
+    }
+
+    pub fn open(&self) -> impl ExactSizeIterator<Item = &Call> {
+        self.open.all().map(|(_, call)| call)
+    }
+
+    /// The open calls that a process, or one of its ancestors, is serving, oldest first.
+    pub fn served_by(&self, pid: u32) -> Vec<&Call> {
+        let line = std::iter::successors(Some(pid), |pid| self.parents.get(pid).copied());
+        let line: Vec<_> = line.take(32).collect();
+        let serves = |call: &&Call| {
+            call.expects_reply()
+                && call.direction == Some(Direction::ToServer)
+                && call.server_pid.is_some_and(|server| line.contains(&server))
+        };
+        let mut calls: Vec<_> = self.open().filter(serves).collect();
+        calls.sort_by_key(|call| call.seq);
+        calls
+    }
+
+    pub fn session(&self, id: &SessionId) -> Option<&Arc<Session>> {
+        self.sessions.get(id)
+    }
+
+    fn message(&mut self, seq: u64, message: &Message) -> Step<'_> {
+        if self.open.weight > BUDGET {
+            self.shed();
+        }
+        match (&message.kind, &message.id) {
+            (_, Some(id)) if !message.locations.is_empty() => {
+                let call = self.found.add(id.clone(), alone(seq, message));
+                Step { role: Role::Alone, call: Some(call) }
+            }
+            (Kind::Request, Some(id)) => self.request(seq, message, id),
+            (Kind::Response | Kind::Error, _) if message.locations.is_empty() => {
+                self.reply(seq, message)
+            }
+            _ => self.notification(seq, message),
+        }
+    }
+
+    fn request(&mut self, seq: u64, message: &Message, id: &Id) -> Step<'_> {
+        let (mut call, ties) = Call::new(seq, message);
+        let waits_for = self.open.hash(id.text());
+        let same =
+            |other: &Call| other.id.as_ref() == Some(id) && other.direction == call.direction;
+        let twin = self.open.waiting(&call.session, waits_for).find(|(_, other)| same(other));
+        let twin = twin.map(|(key, other)| (key, other.seq, other.pause));
+        let earlier = match twin {
+            Some((key, _, Some(_))) => Some(key),
+            _ if ties.is_retry => {
+                let asked = self.input_key(&call, ties.request_state);
+                self.open.waiting(&call.session, asked).next().map(|(key, _)| key)
+            }
+            _ => None,
+        };
+        let mut role = Role::Request { clash: twin.map(|(_, seq, _)| seq) };
+        if let Some(earlier) = earlier.and_then(|key| self.open.remove(key)) {
+            (call.seq, call.time, call.progress) = (earlier.seq, earlier.time, earlier.progress);
+            call.size = call.size.saturating_add(earlier.size);
+            role = Role::Retry;
+        }
+        call.progress_key = ties
+            .progress_token
+            .map(|token| self.progress_key(message, call.direction.clone(), token));
+        let texts = [&call.method, &call.name, &call.uri, &call.traceparent, &call.tracestate];
+        let text = texts.into_iter().flatten().map(String::len).sum::<usize>() + id.token().len();
+        call.weight =
+            OVERHEAD + if self.weighs_text { message.bytes().len() / 2 } else { text } as u64;
+        Step { role, call: Some(self.open.insert(waits_for, Box::new(call))) }
+    }
+
+    fn reply(&mut self, seq: u64, message: &Message) -> Step<'_> {
+        let asked = message.direction.as_ref().map(Direction::reverse);
+        let key = message
+            .id
+            .as_ref()
+            .and_then(|id| self.find(&message.session, &asked, id, message.exchange));
+        let Some(mut call) = key.and_then(|key| self.open.remove(key)) else {
+            let closed =
+                message.id.as_ref().map(|id| self.open.hash((&message.session, &asked, id)));
+            let failed =
+                message.exchange.map(|exchange| self.open.hash((&message.session, exchange)));
+            let role = match [failed, closed].iter().flatten().find_map(|key| self.closed.get(key))
+            {
+                Some(&Some(first)) => Role::Duplicate { first },
+                Some(None) => Role::Late,
+                None if message.id.is_none() => Role::Alone,
+                None => Role::Orphan,
+            };
+            let mut call = alone(seq, message);
+            call.is_repeat = !matches!(role, Role::Alone | Role::Orphan);
+            return Step { role, call: Some(self.end(call)) };
+        };
+        let role = Role::Reply { retyped: call.id != message.id };
+        call.size = call.size.saturating_add(message.length);
+        call.heard = message.time;
+        call.read_reply(message);
+        let ending = Ending { seq, time: message.time, answered: true };
+        self.remember(&call, Some(seq));
+        if call.outcome == Some(Outcome::InputRequired) {
+            (call.outcome, call.pause) = (None, Some(Pause::InputRequired));
+            let asked =
+                self.input_key(&call, json::get(message.bytes(), &["result", "requestState"]));
+            return Step { role, call: Some(self.open.insert(asked, call)) };
+        }
+        call.ending = Some(ending);
+        Step { role, call: Some(self.end(*call)) }
+    }
+
+    fn notification(&mut self, seq: u64, message: &Message) -> Step<'_> {
+        let param = |name| json::get(message.bytes(), &["params", name]);
+        match message.method.as_deref() {
+            Some("notifications/progress") => {
+                let asked = message.direction.as_ref().map(Direction::reverse);
+                let token =
+                    param("progressToken").map(|token| self.progress_key(message, asked, token));
+                if let Some(key) = token.and_then(|token| self.open.with_progress(token)) {
+                    let call = self.open.get_mut(key).map(|call| {
+                        (call.progress, call.heard) = (call.progress + 1, message.time);
+                        &*call
+                    });
+                    return Step { role: Role::Progress, call };
+                }
+            }
+            Some("notifications/cancelled") => {
+                let id = param("requestId").and_then(Id::from_token);
+                let key =
+                    id.and_then(|id| self.find(&message.session, &message.direction, &id, None));
+                if let Some(mut call) = key.and_then(|key| self.open.remove(key)) {
+                    call.set_detail(param("reason"));
+                    let ending = Ending { seq, time: message.time, answered: false };
+                    return Step {
+                        role: Role::Cancel,
+                        call: Some(self.cut_short(*call, Outcome::Cancelled, Some(ending))),
+                    };
+                }
+            }
+            _ => {}
+        }
+        Step { role: Role::Alone, call: Some(self.end(alone(seq, message))) }
+    }
+
+    fn http(&mut self, seq: u64, http: &Http) {
+        let Some(status) = http.status.filter(|&status| status >= 300) else { return };
+        self.closed.put(self.open.hash((&http.session, http.exchange)), None);
+        for id in &http.ids {
+            let Some(key) =
+                self.find(&http.session, &Some(Direction::ToServer), id, Some(http.exchange))
+            else {
+                continue;
+            };
+            if let Some(call) = self.open.get_mut(key) {
+                (call.error_code, call.pause) = (Some(status.into()), Some(Pause::Redirected));
+            }
+            if let Some(call) = (status >= 400).then(|| self.open.remove(key)).flatten() {
+                self.cut_short(
+                    *call,
+                    Outcome::HttpError,
+                    Some(Ending { seq, time: http.time, answered: true }),
+                );
+            }
+        }
+    }
+
+    fn close(&mut self, seq: u64, close: &Close) {
+        let ending = Some(Ending { seq, time: close.time, answered: false });
+        for id in &close.ids {
+            let Some(key) =
+                self.find(&close.session, &Some(Direction::ToServer), id, close.exchange)
+            else {
+                continue;
+            };
+            if close.by == Some(evidence::Role::Client) {
+                self.open.remove(key).map(|call| self.cut_short(*call, Outcome::Cancelled, ending));
+            } else if let Some(call) = self.open.get_mut(key) {
+                call.pause.get_or_insert(Pause::Cut);
+            }
+        }
+        if close.exchange.is_none() && close.ids.is_empty() {
+            // Over HTTP another connection can still bring the answer.
+            let stranded = |(_, call): &(Key, &Call)| {
+                call.direction != close.direction && call.transport != Some(Transport::Http)
+            };
+            for key in by_age(self.open.in_session(&close.session).filter(stranded)) {
+                self.abandon(key, ending);
+            }
+        }
+    }
+
+    /// The open call that was sent in this direction under this id, or failing that, under the id in another type.
+    fn find(
+        &self,
+        session: &Option<SessionId>,
+        direction: &Option<Direction>,
+        id: &Id,
+        exchange: Option<u64>,
+    ) -> Option<Key> {
+        let calls = self.open.waiting(session, self.open.hash(id.text()));
+        calls
+            .filter(|(_, call)| {
+                call.direction == *direction || call.direction.is_none() || direction.is_none()
+            })
+            .min_by_key(|(_, call)| {
+                (
+                    call.id.as_ref().map(Id::is_string) != Some(id.is_string()),
+                    call.exchange != exchange,
+                )
+            })
+            .map(|(key, _)| key)
+    }
+
+    fn progress_key(&self, message: &Message, asked: Option<Direction>, token: &[u8]) -> u64 {
+        self.open.hash((&message.session, asked, Id::from_token(token)))
+    }
+
+    /// What a call that needs input waits for: the same request, with the state that the server gave.
+    fn input_key(&self, call: &Call, state: Option<&[u8]>) -> u64 {
+        self.open.hash((&call.method, &call.name, &call.uri, state.and_then(json::string)))
+    }
+
+    /// Ends a call that nothing more will be heard of.
+    fn abandon(&mut self, key: Key, ending: Option<Ending>) {
+        let Some(call) = self.open.remove(key) else { return };
+        let gap = self.gaps.get(&call.session).max(self.gaps.get(&None));
+        let outcome = match call.pause {
+            Some(Pause::InputRequired) => Outcome::InputRequired,
+            Some(Pause::Redirected) => Outcome::HttpError,
+            _ if !call.expects_reply() => Outcome::Listening,
+            _ if gap.is_some_and(|&gap| gap > call.seq) => Outcome::Unknown,
+            _ => Outcome::Unanswered,
+        };
+        self.cut_short(*call, outcome, ending);
+    }
+
+    fn shed(&mut self) {
+        let keys = by_age(self.open.all());
+        for &key in &keys[..keys.len().div_ceil(2)] {
+            self.open.remove(key).map(|call| self.cut_short(*call, Outcome::Unknown, None));
+            self.given_up += 1;
+        }
+    }
+
+    /// Ends a call that had no reply.
+    fn cut_short(&mut self, mut call: Call, outcome: Outcome, ending: Option<Ending>) -> &Call {
+        self.remember(&call, None);
+        let until = ending.and_then(|ending| ending.time).or(self.latest);
+        call.waited = until.zip(call.time).map(|(until, time)| until.since(time));
+        (call.outcome, call.ending) = (Some(outcome), ending);
+        self.end(call)
+    }
+
+    fn remember(&mut self, call: &Call, reply: Option<u64>) {
+        if let Some(id) = &call.id {
+            self.closed.put(self.open.hash((&call.session, &call.direction, id)), reply);
+        }
+    }
+
+    fn end(&mut self, mut call: Call) -> &Call {
+        call.ends = call.session.as_ref().and_then(|id| self.sessions.get_mut(id)).cloned();
+        call.allow_fallback();
+        self.ended.push(call);
+        &self.ended[self.ended.len() - 1]
+    }
+}
+
+/// A message as a call of its own.
+fn alone(seq: u64, message: &Message) -> Call {
+    let mut call = Call::new(seq, message).0;
+    if message.kind.is_reply() {
+        call.read_reply(message);
+    }
+    call
+}
+
+/// When a record of a live capture happened.
+pub fn time_of(record: &Record) -> Option<Time> {
+    match record {
+        Record::Header(_) => None,
+        Record::Process(record) => record.time,
+        Record::Session(record) => record.time,
+        Record::Message(record) => record.time,
+        Record::Noise(record) => record.time,
+        Record::Fragment(record) => record.time,
+        Record::Http(record) => record.time,
+        Record::Close(record) => record.time,
+        Record::Activity(record) => Some(record.time),
+        Record::Gap(record) => record.time,
+        Record::Summary(record) => record.time,
+    }
+}

@@ -1,0 +1,175 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::analysis::fixture::*;
+use crate::evidence::Gap;
+
+/// The role of each message, and the calls that were requests.
+fn run(records: Vec<Record>) -> (Vec<Role>, Vec<Call>) {
+    let mut calls = Calls::default();
+    let roles = entries(records)
+        .iter()
+        .map(|entry| calls.add(entry).role)
+        .filter(|role| *role != Role::Other)
+        .collect();
+    (roles, calls.ended().filter(Call::is_request).collect())
+}
+
+fn outcomes(records: Vec<Record>) -> Vec<(u64, Outcome, Option<u128>)> {
+    let row =
+        |call: Call| (call.seq, call.outcome.unwrap(), call.latency().map(|time| time.as_millis()));
+    run(records).1.into_iter().map(row).collect()
+}
+
+#[test]
+fn ids_belong_to_their_session_and_sender() {
+    let other = |message| Message { session: Some("s2".into()), ..message };
+    let found = outcomes(records![
+        call(0, 1, "a"),
+        other(call(1, 1, "a")),
+        got(2, r#""id":1,"method":"roots/list""#),
+        sent(5, r#""id":1,"error":{"code":-1}"#),
+        other(got(8, r#""id":1,"result":{"isError":true}"#)),
+        got(9, r#""id":1,"result":{"content":[{"isError":true}]}"#),
+        call(10, 1, "again"),
+        ok(12, 1),
+    ]);
+    use Outcome::*;
+    assert_eq!(
+        found,
+        [(3, Error, Some(3)), (2, ToolError, Some(7)), (1, Ok, Some(9)), (7, Ok, Some(2))]
+    );
+}
+
+#[test]
+fn stray_replies_are_told_apart() {
+    let (roles, _) = run(records![
+        call(0, 1, "a"),
+        got(1, r#""id":"1","result":{}"#),
+        ok(2, 1),
+        ok(3, 9),
+        call(4, 2, "a"),
+        call(4, 2, "b"),
+        sent(5, r#""method":"notifications/cancelled","params":{"requestId":2}"#),
+        sent(5, r#""method":"notifications/cancelled","params":{"requestId":2}"#),
+        ok(6, 2),
+    ]);
+    use Role::*;
+    let (fresh, clash) = (Request { clash: None }, Request { clash: Some(5) });
+    assert_eq!(
+        roles,
+        [
+            fresh,
+            Reply { retyped: true },
+            Duplicate { first: 2 },
+            Orphan,
+            fresh,
+            clash,
+            Cancel,
+            Cancel,
+            Late
+        ]
+    );
+}
+
+#[test]
+fn the_stateless_revision_has_no_false_failures() {
+    let found = outcomes(records![
+        sent(0, r#""id":0,"method":"server/discover""#),
+        got(1, r#""id":0,"error":{"code":-32601}"#),
+        sent(2, r#""id":1,"method":"subscriptions/listen""#),
+        call(3, 2, "book"),
+        got(4, r#""id":2,"result":{"resultType":"input_required","requestState":"x"}"#),
+        sent(8, r#""id":3,"method":"tools/call","params":{"name":"book","requestState":"x"}"#),
+        ok(9, 3),
+    ]);
+    use Outcome::*;
+    assert_eq!(found, [(1, Fallback, Some(1)), (4, Ok, Some(6)), (3, Listening, None)]);
+}
+
+#[test]
+fn http_statuses_and_closes_end_their_calls() {
+    let session = || Some("s1".into());
+    let ids = |id: &str| vec![Id::from_token(id.as_bytes()).unwrap()];
+    let http = |status, id| Http {
+        time: at(5),
+        session: session(),
+        status: Some(status),
+        ids: ids(id),
+        ..Http::default()
+    };
+    let close = |by, id| Close {
+        session: session(),
+        by: Some(by),
+        exchange: Some(1),
+        ids: ids(id),
+        ..Close::default()
+    };
+    let found = outcomes(records![
+        call(0, 1, "denied"),
+        http(401, "1"),
+        call(0, 2, "moved"),
+        http(307, "2"),
+        call(6, 2, "moved"),
+        ok(7, 2),
+        call(0, 3, "dropped"),
+        close(evidence::Role::Client, "3"),
+        call(0, 4, "resumed"),
+        close(evidence::Role::Server, "4"),
+        ok(9, 4),
+    ]);
+    use Outcome::*;
+    assert_eq!(
+        found,
+        [(1, HttpError, Some(5)), (3, Ok, Some(7)), (7, Cancelled, None), (9, Ok, Some(9))]
+    );
+}
+
+#[test]
+fn a_gap_may_hide_the_reply() {
+    let found = outcomes(records![call(0, 1, "a"), Gap::new("ring_full", ""), call(1, 2, "a")]);
+    assert_eq!(found, [(1, Outcome::Unknown, None), (3, Outcome::Unanswered, None)]);
+}
+
+#[test]
+fn memory_pairs_only_what_is_unambiguous() {
+    let found = outcomes(records![
+        in_memory(Some(1), ok(0, 1)),
+        in_memory(Some(1), call(0, 1, "a")),
+        in_memory(Some(2), call(0, 1, "elsewhere")),
+        in_memory(None, call(0, 2, "a")),
+        in_memory(None, call(0, 2, "b")),
+        in_memory(None, ok(0, 2)),
+    ]);
+    use Outcome::*;
+    assert_eq!(found, [(2, Ok, None), (3, Unknown, None), (4, Unknown, None), (5, Unknown, None)]);
+}
+
+#[test]
+fn open_calls_stay_within_their_budget() {
+    let (mut calls, mut ended) = (Calls::default(), 0);
+    let request = call(0, 1, &"n".repeat(1 << 20));
+    for seq in 0..120 {
+        calls.add(&Entry { seq, record: request.clone().into() });
+        ended += calls.ended().filter(|call| call.outcome == Some(Outcome::Unknown)).count();
+        assert!(calls.open.weight <= BUDGET + (2 << 20));
+    }
+    assert_eq!((ended, calls.open().len()), (48, 72));
+}
+
+proptest! {
+    #![proptest_config(crate::protocol::cases::seeded(200))]
+
+    #[test]
+    fn every_request_ends_once(script in prop::collection::vec((0..3, 0u32..4), 0..40)) {
+        let message = |&(action, id): &(i32, u32)| match action {
+            0 => call(0, id, "a").into(),
+            1 => ok(0, id).into(),
+            _ => sent(0, &format!(r#""method":"notifications/cancelled","params":{{"requestId":{id}}}"#)).into(),
+        };
+        let mut ended: Vec<_> = run(script.iter().map(message).collect()).1.iter().map(|call| call.seq).collect();
+        ended.sort();
+        let requests = (1..).zip(&script).filter(|(_, step)| step.0 == 0).map(|(seq, _)| seq);
+        prop_assert_eq!(ended, requests.collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,92 @@
+//! Evidence written by hand, for the tests of this module and of `output`.
+
+use super::inputs::Input;
+use crate::evidence::memory::{Encoding, Location};
+use crate::evidence::{
+    Direction, Entry, Header, Message, Record, Source, Tally, Targets, Time, Transport, Writer,
+};
+use crate::protocol::Envelope;
+
+pub const CLIENT: u32 = 10;
+pub const SERVER: u32 = 20;
+
+pub fn at(millis: i64) -> Option<Time> {
+    Some(Time(millis * 1_000_000))
+}
+
+/// A message from its members after `jsonrpc`.
+fn message(members: &str) -> Message {
+    let raw = format!(r#"{{"jsonrpc":"2.0",{members}}}"#).into_bytes();
+    Message::new(Envelope::parse(&raw).expect("the fixture is JSON-RPC"), raw)
+}
+
+/// From the client of session `s1`.
+pub fn sent(millis: i64, members: &str) -> Message {
+    Message {
+        time: at(millis),
+        session: Some("s1".into()),
+        sender: Some(CLIENT),
+        receiver: Some(SERVER),
+        direction: Some(Direction::ToServer),
+        transport: Some(Transport::Stdio),
+        ..message(members)
+    }
+}
+
+/// From the server of session `s1`.
+pub fn got(millis: i64, members: &str) -> Message {
+    let direction = Some(Direction::ToClient);
+    Message { sender: Some(SERVER), receiver: Some(CLIENT), direction, ..sent(millis, members) }
+}
+
+pub fn call(millis: i64, id: u32, tool: &str) -> Message {
+    sent(millis, &format!(r#""id":{id},"method":"tools/call","params":{{"name":"{tool}"}}"#))
+}
+
+pub fn ok(millis: i64, id: u32) -> Message {
+    got(millis, &format!(r#""id":{id},"result":{{}}"#))
+}
+
+/// The same message as a scan would find it in one process.
+pub fn in_memory(pid: Option<u32>, live: Message) -> Message {
+    let location = Location {
+        input: "core".into(),
+        encoding: Encoding::Utf8,
+        file_offset: None,
+        pid,
+        virtual_address: None,
+        physical_address: None,
+        extents: Vec::new(),
+        region: None,
+    };
+    let raw = live.bytes().to_vec();
+    Message { locations: vec![location], ..Message::new(Envelope::parse(&raw).unwrap(), raw) }
+}
+
+macro_rules! records {
+    ($($record:expr),* $(,)?) => { vec![$(crate::evidence::Record::from($record)),*] };
+}
+pub(crate) use records;
+
+/// Sealed evidence: a header, the records from `seq` 1, and a summary at the time of the last.
+pub fn input(records: Vec<Record>) -> Input {
+    let from_memory = records
+        .iter()
+        .any(|record| matches!(record, Record::Message(message) if message.time.is_none()));
+    let header =
+        Header::new(if from_memory { Source::Dump } else { Source::Live }, Targets::default());
+    let (mut writer, mut tally) = (Writer::default(), Tally::default());
+    let mut text = writer.encode(&Header { time: at(0), ..header }.into()).to_vec();
+    for record in &records {
+        tally.add(record);
+        text.extend(writer.encode(record));
+    }
+    let time = records.iter().filter_map(super::calls::time_of).max();
+    let summary = writer.seal(crate::evidence::Summary { time, ..tally.summary(&[]) });
+    text.extend(writer.encode(&summary));
+    Input::new("test", std::io::Cursor::new(text)).unwrap()
+}
+
+pub fn entries(records: Vec<Record>) -> Vec<Entry> {
+    input(records).map(Result::unwrap).collect()
+}

@@ -1,0 +1,49 @@
+//! A map that forgets, so that a capture of any length costs the same memory.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+/// Keeps at least the `N` keys that were last put or used, and at most twice as many.
+pub struct Recent<K, V, const N: usize> {
+    new: HashMap<K, V>,
+    old: HashMap<K, V>,
+}
+
+impl<K, V, const N: usize> Default for Recent<K, V, N> {
+    fn default() -> Self {
+        Self { new: HashMap::default(), old: HashMap::default() }
+    }
+}
+
+impl<K: Hash + Eq, V, const N: usize> Recent<K, V, N> {
+    pub fn put(&mut self, key: K, value: V) {
+        if self.new.len() >= N {
+            std::mem::swap(&mut self.new, &mut self.old);
+            self.new.clear();
+        }
+        self.new.insert(key, value);
+    }
+
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.new.get(key).or_else(|| self.old.get(key))
+    }
+
+    /// Also counts as a use.
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        if !self.new.contains_key(key) {
+            let (key, value) = self.old.remove_entry(key)?;
+            self.put(key, value);
+        }
+        self.new.get_mut(key)
+    }
+}
+
+impl<K: Hash + Eq + Clone, V: Default, const N: usize> Recent<K, V, N> {
+    pub fn or_default(&mut self, key: &K) -> &mut V {
+        if self.get_mut(key).is_none() {
+            self.put(key.clone(), V::default());
+        }
+        self.new.get_mut(key).expect("it was found or put just now")
+    }
+}

@@ -1,0 +1,111 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+
+const MASKER: Masker = Masker { reveal: false };
+
+fn github_token() -> String {
+    format!("ghp_{}", "a1B2c3D4e".repeat(4))
+}
+
+#[test]
+fn values_under_telling_keys_are_masked() {
+    for (text, masked) in [
+        (r#"{"password":"p\"w","n":1}"#, r#"{"password":"[masked]","n":1}"#),
+        (r#"{"passcode": 1234}"#, r#"{"passcode": "[masked]"}"#),
+        (r#"x","apiKey":"ab"#, r#"x","apiKey":"[masked]"#),
+        (
+            r#""{\u0022token\u0022:\u0022a\/b\u0022}""#,
+            r#""{\u0022token\u0022:\u0022[masked]\u0022}""#,
+        ),
+        (r#"{"name":"DB_PASS","value":"pw"}"#, r#"{"name":"DB_PASS","value":"[masked]"}"#),
+        (r#"["--token","pw"]"#, r#"["--token","[masked]"]"#),
+        ("{'secret': 'a b'}", "{'secret': '[masked]'}"),
+        ("mysql --password pw db", "mysql --password [masked] db"),
+        ("/cb?access_token=pw&page=2", "/cb?access_token=[masked]&page=2"),
+        ("Authorization: Basic cHc=\nHost: a", "Authorization: [masked]\nHost: a"),
+        ("postgres://app:pw@db/x", "postgres://app:[masked]@db/x"),
+    ] {
+        assert_eq!(MASKER.text(text), masked);
+        assert_eq!(Masker { reveal: true }.text(text), text);
+    }
+}
+
+#[test]
+fn ordinary_text_is_left_alone() {
+    for text in [
+        r#"{"_meta":{"progressToken":"f3a9c0d1e4b5a6978aa1"},"maxTokens":100,"nextPageToken":"b"}"#,
+        r#"{"properties":{"password":{"type":"string"}},"required":["password","user"]}"#,
+        r#"{"prompt":"Enter a password: ","next":"x","bypass":"on","PWD":"/srv"}"#,
+        r#"{"token":"${GITHUB_TOKEN}","secret":"","id":"550e8400-e29b-41d4-a716-446655440000"}"#,
+        "Mind the token: it expires daily. Reset your password here.",
+    ] {
+        assert_eq!(MASKER.text(text), text);
+    }
+}
+
+#[test]
+fn a_cut_never_shows_the_start_of_a_secret() {
+    let key = format!(
+        "-----BEGIN {0} KEY-----\\n{1}\\n-----END {0} KEY-----",
+        "PRIVATE",
+        "a1B2c3D4e".repeat(2000)
+    );
+    for secret in [github_token(), key] {
+        let text = format!(r#"{{"note":"한\n{secret}"}}"#);
+        for length in 0..80 {
+            let shown = MASKER.excerpt(text.as_bytes(), length);
+            assert!(!shown.contains("a1"), "{shown}");
+        }
+    }
+    assert_eq!(MASKER.excerpt(b"ab\xffcd", 7), "ab\\xffc…");
+    assert_eq!(MASKER.excerpt("한글한".as_bytes(), 2), "한글…");
+}
+
+#[test]
+fn a_flag_masks_the_next_word() {
+    let words = ["serve", "--api-key", "pw", "--token=pw", "dir"].map(String::from);
+    assert_eq!(
+        MASKER.command(&words),
+        ["serve", "--api-key", "[masked]", "--token=[masked]", "dir"]
+    );
+}
+
+fn awkward_text() -> impl Strategy<Value = String> {
+    let pieces = [
+        "password",
+        "token",
+        "--token",
+        "\"",
+        "'",
+        "\\",
+        ":",
+        "=",
+        " ",
+        ",",
+        "\n",
+        "é",
+        "12",
+        "u0022",
+        "a://b:c@d",
+        "\u{1}",
+    ];
+    prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..12)
+        .prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(crate::protocol::cases::seeded(2000))]
+
+    #[test]
+    fn nested_json_stays_json_and_loses_its_secrets(text in awkward_text(), layers in 0..4) {
+        let mut value = json!({"a": text, text.clone(): [text, 7], "password": "hunter2", "passcode": 424242, "b": format!("{text}\n{}", github_token())});
+        for _ in 0..layers {
+            value = json!({"text": value.to_string()});
+        }
+        let masked = MASKER.text(&value.to_string()).into_owned();
+        prop_assert!(["hunter2", "424242", "a1B2"].iter().all(|secret| !masked.contains(secret)), "{masked}");
+        prop_assert!(serde_json::from_str::<Value>(&masked).is_ok(), "{masked}");
+    }
+}

@@ -1,0 +1,182 @@
+//! Which calls and records a person asked for.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use jiff::civil;
+use jiff::tz::TimeZone;
+use regex::bytes::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::calls::{Call, Outcome, time_of};
+use crate::evidence::{Record, SessionId, Time};
+
+/// A call must pass each filter that is given, by any one of its values.
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
+#[command(next_help_heading = "Filters")]
+#[serde(default)]
+pub struct Filter {
+    /// Only these sessions, such as s1
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub session: Vec<String>,
+    /// Only what these processes sent, received, relayed or held
+    #[arg(long, value_name = "PID", value_delimiter = ',')]
+    pub pid: Vec<u32>,
+    /// Only these methods, such as tools/call
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub method: Vec<String>,
+    /// Only calls of these tools
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub tool: Vec<String>,
+    /// Only these ids; 7 also finds "7"
+    #[arg(long, value_name = "ID", value_delimiter = ',', allow_negative_numbers = true)]
+    pub id: Vec<String>,
+    /// Only calls that ended so
+    #[arg(long, value_name = "OUTCOME", value_delimiter = ',')]
+    pub outcome: Vec<Outcome>,
+    /// Only calls that got an error of any kind, or a malformed reply
+    #[arg(long)]
+    pub failed: bool,
+    /// Only calls begun at or after this time: RFC 3339, a local date and time, or a local time on the capture's first day
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<String>,
+    /// Only calls begun before this time
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+    /// Only calls that took, or waited, at least this long, such as 500ms
+    #[arg(long, value_name = "DURATION")]
+    pub min_latency: Option<String>,
+    /// Only calls with this text in a message, in either case
+    #[arg(long, value_name = "TEXT")]
+    pub text: Option<String>,
+}
+
+impl Filter {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// `start` gives the day of a time that has none.
+    pub fn compile(&self, start: Option<Time>) -> anyhow::Result<Matcher> {
+        let time =
+            |text: &Option<String>| text.as_deref().map(|text| parse_time(text, start)).transpose();
+        Ok(Matcher {
+            since: time(&self.since)?,
+            until: time(&self.until)?,
+            min_latency: self.min_latency.as_deref().map(parse_duration).transpose()?,
+            text: self.text.as_deref().map(text_pattern).transpose()?,
+            filter: self.clone(),
+        })
+    }
+}
+
+pub fn parse_duration(text: &str) -> anyhow::Result<Duration> {
+    humantime::parse_duration(text).ok().with_context(|| {
+        format!("\"{text}\" is not a duration; give one such as 500ms, 30s or 5min")
+    })
+}
+
+fn parse_time(text: &str, start: Option<Time>) -> anyhow::Result<Time> {
+    let local = || {
+        let zone = TimeZone::system();
+        let day = zone.to_datetime(start.unwrap_or_else(Time::now).timestamp()).date();
+        let of_day = || text.parse::<civil::Time>().ok().filter(|_| text.contains(':'));
+        let time =
+            text.parse::<civil::DateTime>().ok().or_else(|| Some(day.to_datetime(of_day()?)))?;
+        zone.to_timestamp(time).ok()?.as_nanosecond().try_into().ok().map(Time)
+    };
+    Time::parse(text).or_else(local).with_context(|| {
+        format!("\"{text}\" is not a time; give one such as 14:30:05 or 2026-07-28T14:30:05Z")
+    })
+}
+
+/// Matches a text however JSON has escaped its characters, also within JSON that is nested in a string.
+fn text_pattern(text: &str) -> anyhow::Result<Regex> {
+    let spellings = |c: char| {
+        let units: String =
+            c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!(r"\\+u{unit:04x}")).collect();
+        let short = match c {
+            '"' | '/' => format!(r"|\\+{c}"),
+            '\\' => r"|\\+".into(),
+            '\n' | '\r' | '\t' => {
+                format!(r"|\\+\x{:02x}", c.escape_default().last().map_or(0, u32::from))
+            }
+            _ => String::new(),
+        };
+        let plain = regex::escape(&c.to_string());
+        if c.is_ascii_alphanumeric() { plain } else { format!("(?:{plain}|{units}{short})") }
+    };
+    let pattern: String = text.chars().map(spellings).collect();
+    RegexBuilder::new(&pattern)
+        .case_insensitive(true)
+        .build()
+        .ok()
+        .context("the text to find is too long; give a part of it")
+}
+
+#[derive(Default)]
+pub struct Matcher {
+    filter: Filter,
+    since: Option<Time>,
+    until: Option<Time>,
+    min_latency: Option<Duration>,
+    text: Option<Regex>,
+}
+
+fn allows<T>(wanted: &[T], test: impl Fn(&T) -> bool) -> bool {
+    wanted.is_empty() || wanted.iter().any(test)
+}
+
+impl Matcher {
+    /// The filters that a call's first message decides.
+    pub fn admits(&self, call: &Call) -> bool {
+        let id = |wanted: &String| {
+            call.id.as_ref().is_some_and(|id| id.token() == wanted || id.text() == **wanted)
+        };
+        self.places(&call.session, &call.pids, call.time)
+            && allows(&self.filter.method, |method| call.is(method))
+            && allows(&self.filter.tool, |tool| call.tool() == Some(tool))
+            && allows(&self.filter.id, id)
+    }
+
+    /// The filters that its end decides.
+    pub fn accepts(&self, call: &Call) -> bool {
+        allows(&self.filter.outcome, |outcome| call.outcome == Some(*outcome))
+            && (!self.filter.failed || call.outcome.is_some_and(Outcome::is_failure))
+            && self.min_latency.is_none_or(|least| {
+                call.latency().or(call.waited).is_some_and(|took| took >= least)
+            })
+    }
+
+    pub fn finds(&self, bytes: &[u8]) -> bool {
+        self.text.as_ref().is_none_or(|text| text.is_match(bytes))
+    }
+
+    /// Whether a record that belongs to no call passes. None does where a filter asks about calls.
+    pub fn passes(&self, record: &Record) -> bool {
+        let filter = &self.filter;
+        let (session, pids, bytes) = match record {
+            Record::Noise(noise) => (&noise.session, Vec::from_iter(noise.sender), noise.bytes()),
+            Record::Fragment(piece) => {
+                let owners = piece.locations.iter().filter_map(|location| location.pid);
+                (&piece.session, owners.chain(piece.sender).collect(), piece.bytes())
+            }
+            Record::Http(http) => (&http.session, Vec::new(), &[][..]),
+            Record::Close(close) => (&close.session, Vec::from_iter(close.pid), &[][..]),
+            Record::Process(process) => (&None, vec![process.pid], &[][..]),
+            Record::Activity(activity) => (&None, vec![activity.pid], &[][..]),
+            _ => return false,
+        };
+        filter.method.len() + filter.tool.len() + filter.id.len() == 0
+            && self.accepts(&Call::default())
+            && self.places(session, &pids, time_of(record))
+            && self.finds(bytes)
+    }
+
+    fn places(&self, session: &Option<SessionId>, pids: &[u32], time: Option<Time>) -> bool {
+        allows(&self.filter.session, |wanted| session.as_deref() == Some(wanted))
+            && allows(&self.filter.pid, |pid| pids.contains(pid))
+            && self.since.is_none_or(|since| time.is_some_and(|time| time >= since))
+            && self.until.is_none_or(|until| time.is_some_and(|time| time < until))
+    }
+}

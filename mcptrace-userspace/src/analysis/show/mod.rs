@@ -1,0 +1,161 @@
+//! Finds messages: those that pass a filter, or one by its number.
+
+mod filter;
+mod select;
+#[cfg(test)]
+mod tests;
+
+use anyhow::bail;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+pub use filter::{Filter, Matcher, parse_duration};
+pub use select::{Item, Row, select};
+
+use super::calls::Outcome;
+use super::envelope::{Citation, Envelope, Page};
+use super::inputs::{self, Input};
+use super::secrets::{Masker, readable};
+use crate::evidence::{Direction, Entry, Message, Record, SessionId, Time};
+use crate::protocol::{Fault, Id, Kind, json};
+
+const EXCERPT: usize = 240;
+
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[serde(default)]
+pub struct Query {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub page: Page,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub filter: Filter,
+}
+
+/// A message, a piece of noise or a fragment, in brief and masked.
+#[skip_serializing_none]
+#[derive(Debug, Serialize)]
+pub struct Brief {
+    #[serde(flatten)]
+    pub at: Citation,
+    pub r#type: &'static str,
+    pub time: Option<Time>,
+    pub session: Option<SessionId>,
+    pub direction: Option<Direction>,
+    pub kind: Option<Kind>,
+    pub id: Option<Id>,
+    /// A reply has those of its request.
+    pub method: Option<String>,
+    pub tool: Option<String>,
+    pub pids: Vec<u32>,
+    /// On the message that ended its call.
+    pub outcome: Option<Outcome>,
+    pub latency_ms: Option<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<Fault>,
+    pub length: usize,
+    pub excerpt: String,
+}
+
+/// One page of what passes a filter.
+pub fn messages(
+    inputs: &mut [Input],
+    query: &Query,
+    masker: Masker,
+) -> anyhow::Result<Envelope<Vec<Brief>>> {
+    let mut rows = Vec::new();
+    let (total, context) = select(inputs, &query.filter, query.page, |input, item| {
+        if let Item::Row(row) = item {
+            rows.extend(brief(input, row, masker));
+        }
+        Ok(())
+    })?;
+    Ok(Envelope::page(rows, query.page.offset, total, context))
+}
+
+fn brief(input: &Input, row: &Row, masker: Masker) -> Option<Brief> {
+    let record = &row.entry.record;
+    let (session, direction, sender, message) = match record {
+        Record::Message(message) => {
+            (&message.session, &message.direction, message.sender, Some(message))
+        }
+        Record::Noise(noise) => (&noise.session, &noise.direction, noise.sender, None),
+        Record::Fragment(piece) => (&piece.session, &piece.direction, piece.sender, None),
+        _ => return None,
+    };
+    let (call, bytes) = (row.call.as_ref(), captured(record)?);
+    let name = |name: &str| masker.excerpt(name.as_bytes(), EXCERPT);
+    Some(Brief {
+        at: input.cite(row.entry.seq),
+        r#type: record.tag(),
+        time: super::calls::time_of(record),
+        session: session.clone(),
+        direction: direction.clone(),
+        kind: message.map(|message| message.kind.clone()),
+        id: message.and_then(|message| {
+            Id::from_token(masker.text(message.id.as_ref()?.token()).as_bytes())
+        }),
+        method: call.and_then(|call| call.method.as_deref()).map(name),
+        tool: call.and_then(|call| call.tool()).map(name),
+        pids: call.map_or(Vec::from_iter(sender), |call| call.pids.clone()),
+        outcome: call.and_then(|call| call.outcome),
+        latency_ms: call.and_then(|call| call.latency_ms()),
+        faults: message.map(|message| message.faults.clone()).unwrap_or_default(),
+        length: bytes.len(),
+        excerpt: masker.excerpt(bytes, EXCERPT),
+    })
+}
+
+/// The record with this `seq`. The input is read no further.
+pub fn find(input: &mut Input, seq: u64) -> anyhow::Result<Entry> {
+    while let Some(entry) = input.next().transpose()? {
+        if entry.seq == seq {
+            return Ok(entry);
+        }
+    }
+    bail!("{} has no record with seq {seq}; \"mcptrace show -n\" lists the numbers", input.name())
+}
+
+/// One record in full, masked. Bytes that are not UTF-8 are written into `raw` as `\xff`.
+pub fn record(
+    input: &mut Input,
+    seq: u64,
+    masker: Masker,
+) -> anyhow::Result<Envelope<serde_json::Value>> {
+    let entry = find(input, seq)?;
+    let mut record: serde_json::Map<_, _> =
+        serde_json::from_str(&masker.text(&readable(input.text())))?;
+    if let Some(bytes) = captured(&entry.record)
+        .filter(|_| !masker.reveal && record.shift_remove("raw_base64").is_some())
+    {
+        record.insert("raw".into(), masker.text(&readable(bytes)).into());
+    }
+    input.try_for_each(|entry| entry.map(drop))?;
+    Ok(Envelope::object(record.into(), inputs::context([&*input])))
+}
+
+/// The captured bytes of a record that has them.
+pub fn captured(record: &Record) -> Option<&[u8]> {
+    match record {
+        Record::Message(message) => Some(message.bytes()),
+        Record::Noise(noise) => Some(noise.bytes()),
+        Record::Fragment(fragment) => Some(fragment.bytes()),
+        _ => None,
+    }
+}
+
+/// The part of a message that says most in little room: a call's arguments, other parameters, or a result.
+pub fn gist(message: &Message) -> Option<&[u8]> {
+    let member = |object, name| json::get(object, &[name]);
+    let gist = match (message.method.as_deref(), message.bytes()) {
+        (Some("tools/call" | "prompts/get"), bytes) => {
+            member(member(bytes, "params")?, "arguments")?
+        }
+        (Some("resources/read"), bytes) => member(member(bytes, "params")?, "uri")?,
+        (Some(_), bytes) => member(bytes, "params").filter(|params| {
+            json::members(params).any(|(key, _)| !json::is_string(key, "_meta"))
+        })?,
+        (None, bytes) => member(bytes, "result").or(member(bytes, "error"))?,
+    };
+    Some(gist).filter(|gist| *gist != b"{}")
+}

@@ -1,0 +1,69 @@
+use serde_json::json;
+
+use super::*;
+use crate::analysis::fixture::*;
+use crate::evidence::Noise;
+
+fn sample() -> Vec<Record> {
+    records![
+        call(0, 1, "slow"),
+        call(10, 2, "read"),
+        got(11, r#""id":2,"result":{"isError":true,"content":[{"text":"No \"caf\u00e9\""}]}"#),
+        Noise { time: at(20), session: Some("s1".into()), ..Noise::default() }
+            .with_bytes(b"banner".into()),
+        ok(900, 1),
+        Message { session: Some("s2".into()), receiver: Some(30), ..call(1000, 1, "read") },
+    ]
+}
+
+fn found(records: Vec<Record>, query: serde_json::Value) -> Vec<u64> {
+    let query = serde_json::from_value(query).unwrap();
+    let rows = messages(&mut [input(records)], &query, Masker::default()).unwrap().data;
+    rows.iter().map(|row| row.at.seq).collect()
+}
+
+#[test]
+fn a_match_brings_its_whole_call() {
+    for (query, rows) in [
+        (json!({}), &[1, 2, 3, 4, 5, 6][..]),
+        (json!({"session": ["s2"]}), &[6]),
+        (json!({"pid": [30]}), &[6]),
+        (json!({"method": ["ping"]}), &[]),
+        (json!({"tool": ["read"]}), &[2, 3, 6]),
+        (json!({"id": ["1"], "session": ["s1"]}), &[1, 5]),
+        (json!({"outcome": ["unanswered", "ok"]}), &[1, 5, 6]),
+        (json!({"failed": true}), &[2, 3]),
+        (json!({"min_latency": "900ms"}), &[1, 5]),
+        (json!({"min_latency": "901ms"}), &[]),
+        (json!({"since": "1970-01-01T00:00:00.01Z", "until": "1970-01-01T00:00:01Z"}), &[2, 3, 4]),
+        (json!({"text": "no \"café\""}), &[2, 3]),
+        (json!({"text": "banner"}), &[4]),
+    ] {
+        assert_eq!(found(sample(), query.clone()), rows, "{query}");
+    }
+}
+
+#[test]
+fn pages_join_up() {
+    let pages = (0..3).flat_map(|page| {
+        found(sample(), json!({"text": "jsonrpc", "offset": page * 2, "limit": 2}))
+    });
+    assert_eq!(pages.collect::<Vec<_>>(), [1, 2, 3, 5, 6]);
+}
+
+#[test]
+fn a_reply_in_memory_follows_its_request() {
+    let records = [ok(0, 1), call(0, 2, "b"), call(0, 1, "a")]
+        .map(|message| in_memory(Some(1), message).into());
+    assert_eq!(found(records.into(), json!({"tool": ["a"]})), [3, 1]);
+}
+
+#[test]
+fn one_record_is_masked_also_where_it_is_not_utf8() {
+    let message = ok(0, 1).with_bytes(b"{\"password\":\"pw\",\"a\":\"\xff\"}".into());
+    let shown = record(&mut input(records![message]), 1, Masker::default()).unwrap().data;
+    assert_eq!(
+        (&shown["raw"], shown.get("raw_base64")),
+        (&json!(r#"{"password":"[masked]","a":"\xff"}"#), None)
+    );
+}
