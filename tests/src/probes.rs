@@ -1,0 +1,27 @@
+//! Ties the checked-in probe object to the sources that it was built from.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::{paths, sha256};
+
+pub fn object() -> PathBuf {
+    paths::root().join("mcptrace-userspace/probes/x86_64.o")
+}
+
+/// The file that holds [`source_hash`] as it was at the last build.
+pub fn stamp() -> PathBuf {
+    object().with_extension("sources.sha256")
+}
+
+pub fn source_hash() -> String {
+    let mut files = vec![];
+    for folder in ["mcptrace-common/src", "mcptrace-ebpf/src", "mcptrace-ebpf/.cargo"] {
+        let entries = fs::read_dir(paths::root().join(folder)).expect("a source folder");
+        files.extend(entries.map(|entry| entry.expect("a source file").path()));
+    }
+    files.extend(["Cargo.toml", "Cargo.lock"].map(|name| paths::root().join("mcptrace-ebpf").join(name)));
+    files.sort();
+    let hashes: Vec<_> = files.iter().map(|file| sha256(&fs::read(file).expect("a source file"))).collect();
+    sha256(hashes.concat().as_bytes())
+}
