@@ -1,12 +1,15 @@
 //! `mcptrace compare`.
 
-use std::path::PathBuf;
+use std::io::Cursor;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use crate::analysis::compare::compare;
 use crate::analysis::envelope::{Envelope, Page};
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
+use crate::dump::{self, Scan};
+use crate::evidence::{ReadError, Record, Tally, Writer};
 use crate::output::{self, print};
 
 /// Set a live capture beside what is in memory
@@ -43,11 +46,32 @@ Examples:
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let live = Input::open(&args.live)?;
-    let dumps = Input::open_all(&args.dump)?;
+    let dumps = args.dump.iter().map(|path| evidence_of(path)).collect::<Result<_, _>>()?;
     let comparison = compare(live, dumps, Masker { reveal: args.reveal })?;
     let status = ExitCode::from(u8::from(comparison.found_something()));
     let all = args.all || args.page.offset > 0 || args.page.limit.is_some();
     let result = Envelope::list(comparison.rows, args.page, comparison.context);
     print::result(&result, args.json, |out| output::compare::write(&result.data, all, out))?;
     Ok(status)
+}
+
+/// Opens evidence. Any other file is an image, and gives the evidence that `dump` would write of it.
+fn evidence_of(path: &Path) -> anyhow::Result<Input> {
+    match Input::open(path) {
+        Err(error)
+            if matches!(error.downcast_ref(), Some(ReadError::NotEvidence)) && path != "-" => {}
+        opened => return opened,
+    }
+    let (mut options, mut records) = (dump::Options::default(), Vec::<Record>::new());
+    let _bar =
+        super::dump::show_progress(&mut options).with_finish(indicatif::ProgressFinish::AndClear);
+    let counts = Scan::open(vec![dump::Input::Path(path.into())], &options)?.run(&mut records)?;
+    let (mut writer, mut tally, mut text) = (Writer::default(), Tally::default(), Vec::new());
+    for record in records {
+        tally.add(&record);
+        text.extend_from_slice(writer.encode(&record));
+    }
+    let summary = writer.seal(tally.summary(&counts.named()));
+    text.extend_from_slice(writer.encode(&summary));
+    Input::new(&path.to_string_lossy(), Cursor::new(text))
 }

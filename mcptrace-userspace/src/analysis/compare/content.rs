@@ -8,6 +8,8 @@ use crate::protocol::{Id, Kind, mcp};
 
 pub struct Content {
     pub sha256: Digest,
+    /// The hash that a scan gives these bytes. It reads what is not UTF-8 as Latin-1.
+    pub as_scanned: Digest,
     pub kind: Kind,
     pub id: Option<Id>,
     pub method: Option<String>,
@@ -18,8 +20,14 @@ pub struct Content {
 impl Content {
     pub fn of(message: Message, with_value: bool) -> Self {
         let value = with_value.then(|| value_digest(message.bytes())).flatten();
+        let latin1 = || message.bytes().iter().copied().map(char::from).collect::<String>();
+        let as_scanned = if message.raw_base64.is_some() {
+            Digest::of(latin1().as_bytes())
+        } else {
+            message.sha256
+        };
         let Message { sha256, kind, id, method, .. } = message;
-        Self { sha256, kind, id, method, value }
+        Self { sha256, as_scanned, kind, id, method, value }
     }
 
     /// Whether the two could be one message. Each end numbers its own requests, so two that go

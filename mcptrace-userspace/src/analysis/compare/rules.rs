@@ -12,11 +12,11 @@ use crate::evidence::Digest;
 /// One row for each distinct content of either side. A conflict stands for both of its messages.
 pub fn rows(capture: &Capture, memory: &Memory) -> Vec<Row> {
     let rules = Rules { capture, memory };
-    let by_hash = group(&memory.messages, |held| Some(held.content.sha256));
+    let by_hash = group(&memory.messages, |held| Some(held.content.as_scanned));
     let by_value = group(&memory.messages, |held| held.content.value);
     let matches = |content: &Content| {
         let same_value = content.value.and_then(|value| by_value.get(&value));
-        same_value.or(by_hash.get(&content.sha256)).map_or(&[][..], Vec::as_slice)
+        same_value.or(by_hash.get(&content.as_scanned)).map_or(&[][..], Vec::as_slice)
     };
     let matched: HashSet<Digest> = capture
         .messages
@@ -105,9 +105,9 @@ struct Rules<'a> {
 impl<'a> Rules<'a> {
     fn confirmation(&self, seen: &Seen, matches: &[&'a Held]) -> Option<Outcome<'a>> {
         let copies = |same_bytes: bool| {
-            (matches
-                .iter()
-                .filter(move |held| (held.content.sha256 == seen.content.sha256) == same_bytes))
+            (matches.iter().filter(move |held| {
+                (held.content.as_scanned == seen.content.as_scanned) == same_bytes
+            }))
             .flat_map(|held| &held.copies)
             .filter(|copy| !self.may_be_tracers(copy))
         };

@@ -157,6 +157,16 @@ fn reserialized_is_the_same_value_in_other_bytes() {
 }
 
 #[test]
+fn bytes_that_are_not_utf8_match_their_latin1_copy() {
+    let wire = b"{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":\"caf\xe9\"}";
+    let record = crate::evidence::Message::new(Envelope::parse(wire).unwrap(), wire.to_vec());
+    let record = merged(json!(record), json!({"type": "message", "sender": 20}));
+    let case = Case::new().with(|case| case.live[3] = record);
+    case.holding(r#"{"jsonrpc":"2.0","id":1,"result":"café"}"#, Some(20))
+        .gives(&["confirmed exact"]);
+}
+
+#[test]
 fn content_only_has_no_owner_another_or_a_reused_pid() {
     Case::new().holding(CALL, None).gives(&["confirmed content_only"]);
     Case::new().holding(CALL, Some(77)).gives(&["confirmed content_only"]);
