@@ -1,17 +1,18 @@
 //! `mcptrace dump`.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::args::{LimitArgs, size};
 use super::destination::{Destination, OutputArgs, Screen};
-use crate::dump::{Input, Options, Scan, Split};
+use crate::dump::{Input, Options, Scan, Split, Symbols};
 
 /// Recover MCP messages from memory images, core files or running processes
 ///
@@ -41,6 +42,9 @@ pub struct Args {
     /// A Volatility symbol file (.json or .json.xz), for a Linux kernel with no BTF
     #[arg(long, value_name = "ISF", conflicts_with = "running")]
     symbols: Option<PathBuf>,
+    /// What the evidence calls the one FILE, for a caller that passes it as /dev/stdin
+    #[arg(long, hide = true)]
+    name: Option<String>,
     #[command(flatten)]
     limits: LimitArgs,
     /// The most copies of one message that are listed
@@ -67,7 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         max_copies: args.max_copies,
         max_held: args.max_held,
         hash: args.hash,
-        symbols: args.symbols,
+        symbols: args.symbols.as_deref().map(Symbols::load).transpose()?,
         ..Options::default()
     };
     for signal in [SIGINT, SIGTERM] {
@@ -125,6 +129,11 @@ fn targets(args: &Args) -> anyhow::Result<(Vec<u32>, Vec<Input>)> {
         return Ok((pids.clone(), pids.into_iter().map(Input::Running).collect()));
     }
     ensure!(!files.is_empty(), "nothing to scan; name a memory image, or use --running --pid PID");
+    if let Some(name) = args.name.clone() {
+        ensure!(files.len() == 1, "--name takes one file");
+        let file = File::open(&files[0]).with_context(|| format!("cannot open {name}"))?;
+        return Ok((pids, vec![Input::File { name, file }]));
+    }
     Ok((pids, files.into_iter().map(Input::Path).collect()))
 }
 

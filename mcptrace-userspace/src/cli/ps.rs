@@ -1,11 +1,108 @@
 //! `mcptrace ps`.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Args {}
+use super::dump::show_progress;
+use crate::analysis::envelope::{Context, Envelope, Page};
+use crate::analysis::secrets::Masker;
+use crate::dump::processes::{self, Row};
+use crate::dump::{Input, Options, Symbols};
+use crate::output::print;
+use crate::output::table::Table;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("ps is not part of this build")
+/// List the processes in a memory image, or the MCP processes of this host
+///
+/// For an image, MCP is the number of distinct whole messages in a process's memory and pipes, and PEERS are the
+/// processes at the other ends of its pipes and Unix sockets.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A memory image or a core file
+    #[arg(required_unless_present = "running")]
+    file: Option<PathBuf>,
+    /// List the MCP clients and servers that are running on this host
+    #[arg(long, conflicts_with_all = ["file", "symbols"])]
+    running: bool,
+    /// A Volatility symbol file (.json or .json.xz), for a Linux kernel with no BTF
+    #[arg(long, value_name = "ISF")]
+    symbols: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Show secrets in command lines
+    #[arg(long)]
+    reveal: bool,
+    #[command(flatten)]
+    page: Page,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  mcptrace ps memory.lime          who was running, and who holds MCP messages
+  sudo mcptrace ps --running       pids to give to `mcptrace live --pid`";
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match &args.file {
+        Some(file) => of_image(file.clone(), &args)?,
+        None => of_host(&args)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn of_image(file: PathBuf, args: &Args) -> anyhow::Result<()> {
+    let symbols = args.symbols.as_deref().map(Symbols::load).transpose()?;
+    let mut options = Options { symbols, ..Options::default() };
+    let bar = show_progress(&mut options);
+    let listing = processes::list(Input::Path(file), &options);
+    bar.finish_and_clear();
+    let listing = listing?;
+    let mut context = Context::default().with("inputs", [&listing.input]);
+    context.warnings = listing.input.notes;
+    for gap in listing.gaps {
+        let subject = gap.pid.map(|pid| format!("process {pid}: ")).unwrap_or_default();
+        context.partial(&gap.reason, subject + &gap.detail);
+    }
+    let mut rows: Vec<_> = listing.rows.into_values().collect();
+    for row in &mut rows {
+        row.process.cmdline = Masker { reveal: args.reveal }.command(&row.process.cmdline);
+    }
+    let result = Envelope::list(rows, args.page, context);
+    print::result(&result, args.json, |out| image_table(&result.data, out))
+}
+
+fn image_table(rows: &[Row], out: &mut dyn Write) -> io::Result<()> {
+    let mut table =
+        Table::new([">PID", ">PPID", "USER", "STARTED (UTC)", ">MCP", "PEERS", "NAME", "COMMAND"]);
+    for Row { process, messages, fragments } in rows {
+        let started = process.start_time.map(|time| time.timestamp().strftime("%F %T"));
+        table.row([
+            process.pid.to_string(),
+            cell(process.ppid),
+            process.user.clone().unwrap_or_else(|| cell(process.uid)),
+            cell(started),
+            cell((messages + fragments > 0).then_some(messages)),
+            pid_list(&process.peers),
+            process.comm.clone(),
+            process.cmdline.join(" "),
+        ]);
+    }
+    table.write(out)
+}
+
+fn cell(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+/// The first few pids, so that one busy daemon does not widen every row.
+fn pid_list(pids: &[u32]) -> String {
+    let (shown, rest) = pids.split_at(pids.len().min(4));
+    let more = (!rest.is_empty()).then(|| format!("+{}", rest.len()));
+    let words: Vec<_> = shown.iter().map(u32::to_string).chain(more).collect();
+    cell((!words.is_empty()).then(|| words.join(",")))
+}
+
+fn of_host(_args: &Args) -> anyhow::Result<()> {
+    anyhow::bail!("this build cannot read running processes; name a memory image")
 }

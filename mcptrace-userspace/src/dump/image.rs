@@ -169,7 +169,7 @@ fn read_system(
     options: &Options,
 ) -> Option<Machine> {
     let (of_linux, of_windows) = signs.split_at(linux::SIGNS.len());
-    let linux = linux::read(memory, container, of_linux, options);
+    let linux = linux::read(memory, container, of_linux, options.symbols.as_ref());
     if let Ok(Some(machine)) = linux {
         return Some(machine);
     }

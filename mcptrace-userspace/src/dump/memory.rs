@@ -125,6 +125,20 @@ impl Memory {
         &self.runs
     }
 
+    /// A raw file as physical memory, if it leaves out the hole from `low` to 4 GiB that devices take.
+    pub fn around_hole(&self, low: u64) -> Self {
+        let size = self.size();
+        let high = Run { address: 1 << 32, length: size.saturating_sub(low), offset: low };
+        let runs = vec![Run { address: 0, length: low.min(size), offset: 0 }, high];
+        Self::new(self.source.clone(), size, runs).0
+    }
+
+    /// Each way that a raw file may stand for physical memory: as it is, then without each hole that machines have.
+    pub fn raw_layouts(&self) -> Vec<Self> {
+        let lows = (1 << 30..self.size().min(1 << 32)).step_by(128 << 20);
+        std::iter::once(self.clone()).chain(lows.map(|low| self.around_hole(low))).collect()
+    }
+
     /// The number of bytes held.
     pub fn size(&self) -> u64 {
         self.runs.iter().map(|run| run.length).sum()

@@ -33,6 +33,7 @@ use anyhow::{Context, bail};
 use collect::Collector;
 pub use collect::Counts;
 use image::Image;
+pub use linux::Symbols;
 pub use split::Split;
 
 use crate::evidence::memory::Input as Description;
@@ -72,7 +73,7 @@ pub struct Options {
     /// Whether the header gives each file's SHA-256.
     pub hash: bool,
     /// A Volatility ISF file, for a Linux kernel that does not describe itself.
-    pub symbols: Option<PathBuf>,
+    pub symbols: Option<Symbols>,
     /// Set this to end the scan early, with a gap.
     pub stop: Arc<AtomicBool>,
     /// Told, from any thread, the bytes done and the bytes in all of the current pass.

@@ -41,10 +41,6 @@ impl PageSet {
             })
             .filter(move |page| (first..range.end).contains(page))
     }
-
-    pub fn iter(&self) -> impl Iterator<Item = u64> {
-        self.within(0..u64::MAX)
-    }
 }
 
 impl FromIterator<u64> for PageSet {

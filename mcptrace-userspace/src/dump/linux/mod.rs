@@ -1,14 +1,162 @@
-//! Reads the processes of a Linux kernel from physical memory.
+//! Reads the processes of an x86-64 Linux kernel from physical memory, by what the kernel says of itself.
+//!
+//! VMCOREINFO places the kernel ([`placement`]), its symbol table ([`kallsyms`]) leads to its types (BTF), and those
+//! give the task list. An image also holds stale copies of all these, and other kernels as files, so each step is
+//! checked against the next, and the candidate whose task list closes is the one that was running.
+
+mod files;
+mod isf;
+mod kallsyms;
+mod kernel;
+mod passwd;
+mod placement;
+mod tasks;
 
 use std::collections::BTreeSet;
 
-use super::Options;
-use super::formats::Container;
-use super::machine::Attempt;
-use super::memory::Memory;
+pub use self::isf::Symbols;
+use self::kernel::{Kernel, Types};
+use self::placement::Placement;
+use super::formats::{Addresses, Container};
+use super::machine::{Attempt, Machine};
+use super::memory::{Memory, PAGE, Space};
+use super::paging::Virtual;
+use crate::btf::Btf;
+use crate::evidence::Gap;
 
-pub const SIGNS: &[&[u8]] = &[];
+/// The start of VMCOREINFO, and of the kernel's banner.
+pub const SIGNS: &[&[u8]] = &[b"OSRELEASE=", b"Linux version "];
+/// More kernels than this that are where they claim to be come only from a hostile image.
+const MAX_KERNELS: usize = 8;
+const MAX_BTF: u64 = 64 << 20;
+const ADVICE: &str = "give its Volatility symbol file with --symbols";
 
-pub fn read(_: &Memory, _: &Container, _: &[BTreeSet<u64>], _: &Options) -> Attempt {
-    Ok(None)
+/// A reading of the image by one kernel.
+struct Reading {
+    machine: Machine,
+    is_closed: bool,
+}
+
+impl Reading {
+    fn rank(&self) -> impl Ord + use<> {
+        let time = self.machine.time.filter(|_| self.is_closed);
+        (self.is_closed, time, self.machine.tasks.len())
+    }
+}
+
+pub fn read(
+    memory: &Memory,
+    container: &Container,
+    signs: &[BTreeSet<u64>],
+    symbols: Option<&Symbols>,
+) -> Attempt {
+    let is_raw = matches!(container.addresses, Addresses::Offsets);
+    let layouts = if is_raw { memory.raw_layouts() } else { vec![memory.clone()] };
+    let mut claimed = Placement::from_vmcoreinfo(memory, &signs[0]);
+    if let Some(symbols) = symbols {
+        let found = Placement::from_banner(memory, &signs[1], symbols);
+        let is_new = |new: &Placement| claimed.iter().all(|known| known.root != new.root);
+        claimed.extend(found.into_iter().filter(is_new).collect::<Vec<_>>());
+    }
+    let mut why = match claimed.first() {
+        Some(claim) => format!(
+            "Linux {} is not where its VMCOREINFO says: the image is cut, or has lost its layout",
+            claim.release
+        ),
+        None if is_raw && symbols.is_none() || signs[1].is_empty() => return Ok(None),
+        None if symbols.is_some() => {
+            return Err("the symbol file is of no kernel in the image".into());
+        }
+        None => return Err(format!("the Linux kernel left no x86-64 VMCOREINFO; {ADVICE}")),
+    };
+    let placed = claimed.iter().filter_map(|placement| {
+        let views: Vec<_> = layouts.iter().filter_map(|layout| placement.view(layout)).collect();
+        (!views.is_empty()).then_some((placement, views))
+    });
+    let mut readings = Vec::new();
+    for (placement, views) in placed.take(MAX_KERNELS) {
+        match read_kernel(placement, &views, symbols, is_raw) {
+            Ok(reading) => readings.push(reading),
+            Err(error) => why = format!("Linux {}: {error}", placement.release),
+        }
+    }
+    readings.into_iter().max_by_key(Reading::rank).map(|best| Some(best.machine)).ok_or(why)
+}
+
+/// Gets one kernel's symbols and types, and reads the machine in the first layout that bears it out.
+fn read_kernel(
+    placement: &Placement,
+    views: &[Virtual],
+    given: Option<&Symbols>,
+    is_raw: bool,
+) -> Result<Reading, String> {
+    let fitted = given.and_then(|symbols| Some((symbols, symbols.fit(placement, &views[0])?)));
+    let is_unfit = given.is_some() && fitted.is_none();
+    let advice = if is_unfit { "the symbol file is of another kernel build" } else { ADVICE };
+    let (bytes, btf);
+    let (types, symbols): (&dyn Types, _) = match fitted {
+        Some((types, symbols)) => (types, symbols),
+        None => {
+            let symbols = kallsyms::read(&views[0], placement)
+                .ok_or(format!("its symbol table (kallsyms) is absent or damaged; {advice}"))?;
+            bytes = read_btf(&views[0], &symbols)
+                .ok_or(format!("it has no type information (BTF); {advice}"))?;
+            btf = Btf::parse(&bytes).map_err(|error| format!("{error}; {advice}"))?;
+            (&btf, symbols)
+        }
+    };
+    let mut best: Option<(Kernel, tasks::List)> = None;
+    for view in views {
+        let kernel = Kernel::new(*view, placement, &symbols, types);
+        let list = tasks::list(&kernel).map_err(|error| format!("{error}; {advice}"))?;
+        let is_closed = list.is_closed;
+        if is_closed || best.as_ref().is_none_or(|(_, best)| best.tasks.len() < list.tasks.len()) {
+            best = Some((kernel, list));
+        }
+        if is_closed {
+            break;
+        }
+    }
+    let (kernel, list) = best
+        .filter(|(_, list)| !list.tasks.is_empty())
+        .ok_or("its list of tasks is not in the image, or is damaged")?;
+    let mut machine = describe(&kernel, &list, is_raw);
+    machine.notes.extend(is_unfit.then(|| format!("{advice}, and was not needed")));
+    Ok(Reading { machine, is_closed: list.is_closed })
+}
+
+fn read_btf(view: &Virtual, symbols: &kernel::SymbolTable) -> Option<Vec<u8>> {
+    let start = *symbols.get("__start_BTF")?;
+    let size =
+        symbols.get("__stop_BTF")?.checked_sub(start).filter(|size| (1..MAX_BTF).contains(size))?;
+    view.bytes(start, size as usize)
+}
+
+fn describe(kernel: &Kernel, list: &tasks::List, is_raw: bool) -> Machine {
+    let clock = kernel.clock();
+    let mut machine = Machine {
+        system: format!("Linux {}", kernel.placement.release),
+        boot_id: kernel.boot_id(),
+        time: clock.map(|clock| clock.now),
+        layout: is_raw.then(|| kernel.memory().clone()),
+        is_free: kernel.free_pages(),
+        ..Machine::default()
+    };
+    if !list.is_closed {
+        let detail = "the list of tasks is broken, as when it changes during the capture; processes may be missing";
+        machine.gaps.push(Gap::new("task_list_damaged", detail));
+    }
+    // A raw file does not declare its size, so only the kernel can tell that it is cut.
+    let end = kernel.memory().runs().last().map_or(0, |run| run.end());
+    let top = kernel.symbol("max_pfn").and_then(|at| kernel.u64(at)?.checked_mul(PAGE));
+    if let Some(top) = top.filter(|&top| is_raw && top > end) {
+        let gap = Gap::new(
+            "image_truncated",
+            "the file ends before the machine's memory does; copy it again",
+        );
+        machine.gaps.push(Gap { bytes: Some(top - end), ..gap });
+    }
+    tasks::describe(kernel, &list.tasks, clock.map(|clock| clock.boot), &mut machine);
+    files::join(kernel, &list.tasks, &mut machine);
+    machine
 }

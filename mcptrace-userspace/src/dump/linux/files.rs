@@ -1,0 +1,170 @@
+//! The pipes and Unix sockets that processes hold: who is joined to whom, and what the pipes' buffers are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::kernel::Kernel;
+use crate::dump::machine::{Machine, Pipe};
+use crate::dump::memory::{Mapping, PAGE, Space};
+use crate::evidence::Gap;
+
+const FILE_TYPE: u32 = 0o170_000;
+const FIFO: u32 = 0o010_000;
+const SOCKET: u32 = 0o140_000;
+const AF_UNIX: u32 = 1;
+const MODE_READ: u32 = 1;
+const MODE_WRITE: u32 = 2;
+/// The most that is read of all processes together: slots for descriptors, open files, and buffers of pipes.
+const MAX_SLOTS: u64 = 1 << 24;
+const MAX_FILES: usize = 1 << 19;
+const MAX_BUFFERS: usize = 1 << 18;
+const MAX_PEERS: usize = 64;
+
+/// Those that read from a kernel object, and those that write to it, by their place in the list of tasks.
+#[derive(Default)]
+struct Ends {
+    readers: BTreeSet<usize>,
+    writers: BTreeSet<usize>,
+    is_pipe: bool,
+}
+
+/// Gives the machine its pipes, and its tasks their peers. `tasks` are in the order of the machine's.
+pub fn join(kernel: &Kernel, tasks: &[u64], machine: &mut Machine) {
+    let mut objects = BTreeMap::<u64, Ends>::new();
+    let (mut slots, mut files, mut buffer_room) = (MAX_SLOTS, MAX_FILES, MAX_BUFFERS);
+    for (holder, &task) in tasks.iter().enumerate() {
+        for file in open_files(kernel, task, &mut slots).unwrap_or_default().into_iter().take(files)
+        {
+            files -= 1;
+            note(kernel, file, holder, &mut objects);
+        }
+    }
+    let pids: Vec<_> = machine.tasks.iter().map(|task| task.process.pid).collect();
+    for (&object, Ends { readers, writers, is_pipe }) in &objects {
+        for (these, those) in [(readers, writers), (writers, readers)] {
+            for &holder in these {
+                let peers = &mut machine.tasks[holder].process.peers;
+                peers.extend(
+                    those
+                        .iter()
+                        .filter(|&&other| other != holder)
+                        .take(MAX_PEERS)
+                        .map(|&other| pids[other]),
+                );
+                peers.sort_unstable();
+                peers.dedup();
+                peers.truncate(MAX_PEERS);
+            }
+        }
+        if let Some(buffers) = is_pipe.then(|| buffers(kernel, object, &mut buffer_room)).flatten()
+        {
+            machine.pipes.push(Pipe {
+                pids: readers.union(writers).map(|&holder| pids[holder]).collect(),
+                buffers,
+            });
+        }
+    }
+    if slots == 0 || files == 0 || buffer_room == 0 {
+        let detail =
+            "too many files are open to read them all; what some pipes hold is given with no owner";
+        machine.gaps.push(Gap::new("too_many_files", detail));
+    }
+}
+
+fn open_files(kernel: &Kernel, task: u64, slots: &mut u64) -> Option<Vec<u64>> {
+    let table = kernel.follow(task, &["task_struct.files", "files_struct.fdt"])?;
+    let count = u64::from(kernel.int(table, "fdtable.max_fds")?).min(*slots).min(1 << 20);
+    *slots -= count;
+    let bytes = kernel.bytes(kernel.follow(table, &["fdtable.fd"])?, 8 * count as usize)?;
+    Some(
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|file| u64::from_le_bytes(*file))
+            .filter(|&file| file != 0)
+            .collect(),
+    )
+}
+
+fn note(
+    kernel: &Kernel,
+    file: u64,
+    holder: usize,
+    objects: &mut BTreeMap<u64, Ends>,
+) -> Option<()> {
+    let inode = kernel.follow(file, &["file.f_inode"])?;
+    match kernel.int(inode, "inode.i_mode")? & FILE_TYPE {
+        FIFO => {
+            let mode = kernel.int(file, "file.f_mode")?;
+            let ends = objects.entry(kernel.follow(inode, &["inode.i_pipe"])?).or_default();
+            ends.is_pipe = true;
+            ends.readers.extend((mode & MODE_READ != 0).then_some(holder));
+            ends.writers.extend((mode & MODE_WRITE != 0).then_some(holder));
+        }
+        SOCKET => {
+            let socket = kernel.follow(file, &["file.private_data", "socket.sk"])?;
+            (kernel.int(socket, "sock_common.skc_family")? & 0xffff == AF_UNIX).then_some(())?;
+            objects.entry(socket).or_default().readers.insert(holder);
+            objects
+                .entry(kernel.follow(socket, &["unix_sock.peer"])?)
+                .or_default()
+                .writers
+                .insert(holder);
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+/// A pipe's unread bytes as one stretch; then, each apart, the rest of their pages, and the spare page that keeps
+/// what was read last.
+fn buffers(kernel: &Kernel, pipe: u64, room: &mut usize) -> Option<Vec<Mapping>> {
+    let (first, count, size) = ring(kernel, pipe)?;
+    let (array, stride) =
+        (kernel.follow(pipe, &["pipe_inode_info.bufs"])?, kernel.types.size("pipe_buffer")?);
+    let (mut unread, mut stale) = (Vec::new(), Vec::new());
+    for index in (0..count.min(size)).take(*room) {
+        *room -= 1;
+        let buffer =
+            array.checked_add(stride.checked_mul((first.wrapping_add(index) % size).into())?)?;
+        let page = kernel.page_address(kernel.long(buffer, "pipe_buffer.page")?)?;
+        let offset = u64::from(kernel.int(buffer, "pipe_buffer.offset")?);
+        let end = offset + u64::from(kernel.int(buffer, "pipe_buffer.len")?);
+        // What has been read of the first buffer still leads up to the rest.
+        let start = if index == 0 { offset - offset % PAGE } else { offset };
+        unread.push((page.checked_add(start)?, end - start, 0));
+        stale.push((page.checked_add(end)?, end.next_multiple_of(PAGE) - end, PAGE));
+    }
+    let spare = kernel
+        .follow(pipe, &["pipe_inode_info.tmp_page"])
+        .and_then(|page| kernel.page_address(page));
+    let parts = unread.into_iter().chain(stale).chain(spare.map(|page| (page, PAGE, PAGE)));
+    let mut end = 0;
+    let place = |(backing, length, hole): (u64, u64, u64)| {
+        end += hole + length;
+        Mapping { address: end - length, length, backing }
+    };
+    Some(
+        parts
+            .filter(|&(backing, length, _)| length > 0 && backing.checked_add(length).is_some())
+            .map(place)
+            .collect(),
+    )
+}
+
+/// The first slot in use, the number in use, and the number there are. The members changed in 5.5.
+fn ring(kernel: &Kernel, pipe: u64) -> Option<(u32, u32, u32)> {
+    let read = |path| kernel.int(pipe, path);
+    match read("pipe_inode_info.tail") {
+        Some(tail) => Some((
+            tail,
+            read("pipe_inode_info.head")?.wrapping_sub(tail),
+            read("pipe_inode_info.ring_size")?,
+        )),
+        None => Some((
+            read("pipe_inode_info.curbuf")?,
+            read("pipe_inode_info.nrbufs")?,
+            read("pipe_inode_info.buffers")?,
+        )),
+    }
+}

@@ -1,0 +1,129 @@
+//! Volatility's symbol files (Intermediate Symbol Format), for a kernel that does not describe itself.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use base64::Engine;
+use serde::Deserialize;
+
+use super::kernel::{SYMBOLS, SymbolTable, Types};
+use super::placement::Placement;
+use crate::dump::memory::Space;
+
+/// More anonymous members than one look-up meets in any kernel. This bounds a cycle.
+const MAX_STEPS: usize = 4096;
+
+#[derive(Deserialize)]
+pub struct Symbols {
+    user_types: HashMap<Box<str>, Structure>,
+    symbols: HashMap<Box<str>, Symbol>,
+}
+
+#[derive(Deserialize)]
+struct Structure {
+    size: u64,
+    fields: HashMap<Box<str>, Field>,
+}
+
+#[derive(Deserialize)]
+struct Field {
+    offset: u64,
+    #[serde(default)]
+    anonymous: bool,
+    r#type: TypeName,
+}
+
+#[derive(Deserialize)]
+struct TypeName {
+    name: Option<Box<str>>,
+}
+
+#[derive(Deserialize)]
+struct Symbol {
+    address: u64,
+    /// Its contents, in Base64.
+    constant_data: Option<Box<str>>,
+}
+
+impl Symbols {
+    /// Reads a `.json` or `.json.xz` file.
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let load = || {
+            let mut bytes = std::fs::read(path)?;
+            if bytes.starts_with(b"\xfd7zXZ") {
+                let packed = std::mem::take(&mut bytes);
+                lzma_rs::xz_decompress(&mut &packed[..], &mut bytes)?;
+            }
+            let symbols: Self = serde_json::from_slice(
+                bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes),
+            )?;
+            ensure!(symbols.address("init_task").is_some(), "it is not of a Linux kernel");
+            Ok(symbols)
+        };
+        load()
+            .map_err(|error| {
+                anyhow::anyhow!("{error}; give a .json or .json.xz file that dwarf2json made")
+            })
+            .with_context(|| format!("cannot read the symbols in {}", path.display()))
+    }
+
+    /// A symbol's address as the kernel was linked.
+    pub(super) fn address(&self, name: &str) -> Option<u64> {
+        self.symbols.get(name).map(|symbol| symbol.address)
+    }
+
+    /// The text that names the build.
+    pub(super) fn banner(&self) -> Option<Vec<u8>> {
+        let data = self.symbols.get("linux_banner")?.constant_data.as_ref()?;
+        base64::prelude::BASE64_STANDARD.decode(data.as_bytes()).ok()
+    }
+
+    /// The symbols where KASLR has moved them, if they are of this kernel.
+    pub(super) fn fit(&self, placement: &Placement, kernel: &dyn Space) -> Option<SymbolTable> {
+        let slide = placement.text.wrapping_sub(self.address("_stext")?);
+        let moved = |name| Some(self.address(name)?.wrapping_add(slide));
+        let has_banner = |banner: Vec<u8>| {
+            moved("linux_banner").and_then(|at| kernel.bytes(at, banner.len())) == Some(banner)
+        };
+        (moved("init_uts_ns")? == placement.uts && self.banner().is_none_or(has_banner))
+            .then_some(())?;
+        Some(SYMBOLS.iter().filter_map(|&name| Some((name, moved(name)?))).collect())
+    }
+
+    /// The offset and type of a member, which may be inside anonymous structures and unions.
+    fn member<'a>(&'a self, structure: &'a str, name: &str) -> Option<(u64, &'a str)> {
+        let place = |base: u64, field: &'a Field| {
+            (base.saturating_add(field.offset), field.r#type.name.as_deref().unwrap_or_default())
+        };
+        let mut places = vec![(0, structure)];
+        for _ in 0..MAX_STEPS {
+            let (base, structure) = places.pop()?;
+            let Some(Structure { fields, .. }) = self.user_types.get(structure) else { continue };
+            if let Some(field) = fields.get(name) {
+                return Some(place(base, field));
+            }
+            places.extend(
+                fields.values().filter(|field| field.anonymous).map(|field| place(base, field)),
+            );
+            places.truncate(MAX_STEPS);
+        }
+        None
+    }
+}
+
+impl Types for Symbols {
+    fn offset(&self, path: &str) -> Option<u64> {
+        let mut names = path.split('.');
+        let root = names.next()?;
+        let step = |(base, structure): (u64, _), name| {
+            let (offset, inner) = self.member(structure, name)?;
+            Some((base.checked_add(offset)?, inner))
+        };
+        names.try_fold((0, root), step).map(|(offset, _)| offset)
+    }
+
+    fn size(&self, name: &str) -> Option<u64> {
+        self.user_types.get(name).map(|structure| structure.size)
+    }
+}

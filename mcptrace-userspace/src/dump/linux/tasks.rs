@@ -1,0 +1,150 @@
+//! The kernel's list of processes.
+
+use std::collections::HashSet;
+
+use super::kernel::Kernel;
+use super::passwd;
+use crate::dump::machine::{Machine, Task};
+use crate::dump::memory::{PAGE, Space};
+use crate::dump::paging::{PageTables, Virtual};
+use crate::dump::source::{arguments, c_string};
+use crate::evidence::{Gap, Process, Time};
+
+/// The kernel's bound on a pid.
+const MAX_PID: u32 = 1 << 22;
+const MAX_TASKS: usize = 1 << 17;
+/// The most that is read of one command line, and of all together.
+const MAX_COMMAND: u64 = 32 << 10;
+const MAX_COMMANDS: u64 = 4 << 20;
+const NANOSECONDS_A_TICK: u64 = 10_000_000;
+
+pub struct List {
+    /// The address of each process's `task_struct`.
+    pub tasks: Vec<u64>,
+    /// Whether the links led back to where they began.
+    pub is_closed: bool,
+}
+
+/// Follows the list forwards and, if it breaks, backwards too.
+pub fn list(kernel: &Kernel) -> Result<List, String> {
+    let first = kernel.symbol("init_task").ok_or("its symbol table leaves out variables")?;
+    for path in [
+        "task_struct.tasks",
+        "task_struct.tgid",
+        "task_struct.comm",
+        "task_struct.mm",
+        "mm_struct.pgd",
+    ] {
+        kernel.offset(path).ok_or(format!("its types have no {path}"))?;
+    }
+    let (mut tasks, mut pids) = (Vec::new(), HashSet::new());
+    let is_closed = ["task_struct.tasks.next", "task_struct.tasks.prev"].iter().enumerate().any(
+        |(pass, link)| {
+            let step =
+                |task| kernel.long(task, link)?.checked_sub(kernel.offset("task_struct.tasks")?);
+            let mut at = first;
+            while let Some(task) = step(at).filter(|_| tasks.len() < MAX_TASKS) {
+                // A list that changed during the capture may skip to its head; then the head does not point back.
+                if task == first {
+                    let last = kernel.long(first, "task_struct.tasks.prev");
+                    return pass == 0 && last == kernel.member(at, "task_struct.tasks");
+                }
+                if !pid(kernel, task).is_some_and(|pid| pids.insert(pid)) {
+                    break;
+                }
+                tasks.push(task);
+                at = task;
+            }
+            false
+        },
+    );
+    Ok(List { tasks, is_closed })
+}
+
+/// `None` unless this can be the first thread of a process.
+fn pid(kernel: &Kernel, task: u64) -> Option<u32> {
+    let pid = kernel.int(task, "task_struct.tgid").filter(|pid| (1..=MAX_PID).contains(pid))?;
+    (kernel.int(task, "task_struct.pid")? == pid).then_some(pid)
+}
+
+/// Adds a task to the machine for each of `tasks`, in order.
+pub fn describe(kernel: &Kernel, tasks: &[u64], boot: Option<Time>, machine: &mut Machine) {
+    let init = tasks.iter().find(|&&task| pid(kernel, task) == Some(1));
+    let users = init.and_then(|&init| passwd::users(kernel, init)).unwrap_or_default();
+    let mut command_room = MAX_COMMANDS;
+    for &task in tasks {
+        let mut process = identity(kernel, task, boot);
+        process.user = process
+            .uid
+            .and_then(|uid| users.get(&uid).cloned().or((uid == 0).then(|| "root".into())));
+        let mm = kernel.follow(task, &["task_struct.mm"]);
+        let tables = mm.and_then(|mm| page_tables(kernel, mm));
+        match (mm, tables) {
+            (Some(mm), Some(tables)) => {
+                let view = Virtual { memory: kernel.memory(), tables };
+                let text = command(kernel, mm, &view, command_room.clamp(128, MAX_COMMAND))
+                    .unwrap_or_default();
+                command_room = command_room.saturating_sub(text.len() as u64);
+                process.cmdline = arguments(&text);
+            }
+            (Some(_), None) => {
+                let gap = Gap::new(
+                    "page_tables_damaged",
+                    "its page tables are not in the image, or were freed during the capture",
+                );
+                machine.gaps.push(Gap { pid: Some(process.pid), ..gap });
+            }
+            (None, _) => {}
+        }
+        machine.tasks.push(Task { process, tables });
+    }
+}
+
+fn identity(kernel: &Kernel, task: u64, boot: Option<Time>) -> Process {
+    // The member had its other name before 5.5.
+    let started = kernel
+        .long(task, "task_struct.start_boottime")
+        .or_else(|| kernel.long(task, "task_struct.real_start_time"));
+    let comm = kernel.member(task, "task_struct.comm").and_then(|at| kernel.bytes(at, 16));
+    let int = |pointer, path| kernel.int(kernel.follow(task, &[pointer])?, path);
+    Process {
+        pid: pid(kernel, task).unwrap_or_default(),
+        ppid: int("task_struct.real_parent", "task_struct.tgid"),
+        comm: c_string(&comm.unwrap_or_default()),
+        uid: int("task_struct.real_cred", "cred.uid"),
+        start_time: boot
+            .zip(started)
+            .and_then(|(boot, started)| boot.0.checked_add_unsigned(started))
+            .map(Time),
+        start_ticks: started.map(|started| started / NANOSECONDS_A_TICK),
+        container_pid: container_pid(kernel, task),
+        ..Process::default()
+    }
+}
+
+fn container_pid(kernel: &Kernel, task: u64) -> Option<u32> {
+    let pid = kernel.follow(task, &["task_struct.thread_pid"])?;
+    let level = kernel.int(pid, "pid.level").filter(|&level| level > 0)?;
+    let skipped = kernel.types.size("upid")?.checked_mul(level.into())?;
+    kernel.int(kernel.member(pid, "pid.numbers")?.checked_add(skipped)?, "upid.nr")
+}
+
+/// Every process's top table maps the kernel as the kernel's own does; a page that has been reused does not.
+///
+/// Under page-table isolation this is the kernel's copy of the pair, which maps all of the process too.
+fn page_tables(kernel: &Kernel, mm: u64) -> Option<PageTables> {
+    let (own, pgd) = (kernel.tables(), kernel.follow(mm, &["mm_struct.pgd"])?);
+    let root = kernel.locate(pgd)?.from(pgd).backing;
+    let last =
+        |root: u64| Some(kernel.memory().u64(root.checked_add(PAGE - 8)?)? & own.address_bits);
+    (last(root)? == last(own.root)?).then_some(PageTables { root, ..own })
+}
+
+fn command(kernel: &Kernel, mm: u64, view: &Virtual, limit: u64) -> Option<Vec<u8>> {
+    let start = kernel.long(mm, "mm_struct.arg_start")?;
+    let mut text =
+        vec![0; kernel.long(mm, "mm_struct.arg_end")?.checked_sub(start)?.min(limit) as usize];
+    let count = view.read(start, &mut text);
+    text.truncate(count);
+    Some(text)
+}
