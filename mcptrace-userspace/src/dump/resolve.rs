@@ -17,6 +17,8 @@ use crate::evidence::{Address, Gap, Process};
 
 /// How many times over the page tables and shared pages of all processes may cover an image.
 const MAX_SHARING: u64 = 8;
+/// The marked pages that are still carved once the user has stopped the scan, so that the sweep so far is not wasted.
+const GRACE: u32 = 1024;
 
 /// Carves one image into the collector, and gives what was missed.
 pub fn resolve(
@@ -32,6 +34,7 @@ pub fn resolve(
         collector,
         claims: Claims::default(),
         pages_left: (size / PAGE).max(1 << 14) * MAX_SHARING,
+        grace: GRACE,
         gaps: Vec::new(),
     };
     for task in image.machine.tasks.iter().filter(|task| options.wants(task.process.pid)) {
@@ -114,10 +117,16 @@ struct Resolver<'a, 'b> {
     claims: Claims,
     /// The page tables and mapped pages that may still be read.
     pages_left: u64,
+    grace: u32,
     gaps: Vec<Gap>,
 }
 
 impl Resolver<'_, '_> {
+    fn must_stop(&mut self) -> bool {
+        self.grace = self.grace.saturating_sub(self.options.is_stopped().into());
+        self.grace == 0
+    }
+
     fn process(
         &mut self,
         process: &Process,
@@ -195,7 +204,7 @@ impl Resolver<'_, '_> {
     ) -> io::Result<()> {
         let Mapping { address, length, backing } = mapping;
         for page in self.image.marked.within(backing..backing + length) {
-            if self.pages_left == 0 || self.options.is_stopped() {
+            if self.pages_left == 0 || self.must_stop() {
                 break;
             }
             self.pages_left -= 1;
@@ -222,9 +231,10 @@ impl Resolver<'_, '_> {
         }
         let mut carver = Carver::new(memory, budget);
         for run in memory.runs() {
-            for page in
-                marked.within(run.address..run.end()).take_while(|_| !self.options.is_stopped())
-            {
+            for page in marked.within(run.address..run.end()) {
+                if self.must_stop() {
+                    return Ok(());
+                }
                 carver.visit(page.max(run.address)..run.end().min(page + PAGE), &mut |find| {
                     if !self.claims.leave_open(&find, page) {
                         return Ok(());

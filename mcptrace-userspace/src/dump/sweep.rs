@@ -109,7 +109,9 @@ impl<'a> Worker<'a> {
             let count = self.memory.read(start, &mut self.buffer[..length + OVERLAP]);
             self.search(start, count, count.min(length));
             let failed = (start + count as u64).min(end);
-            start = (failed + 1).next_multiple_of(PAGE).min(end);
+            // Where the last byte is gone too, as in a file that has shrunk, to try each page would take minutes.
+            let goes_on = failed < end && self.memory.read(end - 1, &mut [0]) == 1;
+            start = if goes_on { (failed + 1).next_multiple_of(PAGE).min(end) } else { end };
             self.found.unreadable += start - failed;
         }
     }

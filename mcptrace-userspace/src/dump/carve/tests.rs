@@ -132,6 +132,12 @@ fn a_cut_message_says_what_is_readable() {
 }
 
 #[test]
+fn a_cut_inside_a_character_does_not_make_latin_1() {
+    let cut = b"{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":\"\xec\x95";
+    assert_eq!(only_fragment(cut).bytes(), cut);
+}
+
+#[test]
 fn other_json_and_other_protocols_give_nothing() {
     for text in [
         r#"{"id":1,"result":{"rows":[]}}"#,

@@ -44,14 +44,16 @@ impl Width {
     /// Names the encoding of text that was read at this width, and gives the text as UTF-8.
     ///
     /// Single bytes are Latin-1 if some are not UTF-8 and none form a UTF-8 sequence. A mixture is damaged UTF-8, and
-    /// stays as it is.
+    /// stays as it is; so does a fragment whose only odd bytes are at its broken edges.
     pub fn finish(self, text: Vec<u8>) -> (Encoding, Vec<u8>) {
+        let quotes = memchr::memchr(b'"', &text).zip(memchr::memrchr(b'"', &text));
+        let inside = quotes.map_or(&[][..], |(first, last)| &text[first..last]);
+        let is_latin1 =
+            || !inside.is_ascii() && inside.utf8_chunks().all(|chunk| chunk.valid().is_ascii());
         match self {
             Self::Two => (Encoding::Utf16, text),
             Self::Four => (Encoding::Utf32, text),
-            Self::One
-                if !text.is_ascii() && text.utf8_chunks().all(|chunk| chunk.valid().is_ascii()) =>
-            {
+            Self::One if is_latin1() => {
                 (Encoding::Latin1, text.into_iter().map(char::from).collect::<String>().into())
             }
             Self::One => (Encoding::Utf8, text),
