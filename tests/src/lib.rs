@@ -7,10 +7,12 @@ mod evidence;
 mod guest;
 mod http;
 pub mod paths;
+pub mod probes;
 mod process;
 mod reference;
 mod tracer;
 mod wait;
+pub mod windows;
 mod workload;
 
 pub use binary::binary;

@@ -13,13 +13,33 @@ pub fn test(arguments: &[String]) -> Result<()> {
     setup::run()?;
     // The same selection of packages as below, so that dependencies are built once.
     let binary = shell::build_binary(&["--workspace", "--all-targets"])?;
-    run(cargo_test(&binary).arg("--workspace").args(arguments))
+    run(cargo_test(&binary).args(arguments))?;
+    if arguments.is_empty() { portable() } else { Ok(()) }
+}
+
+/// Tests the build that other systems get, which has no live capture.
+fn portable() -> Result<()> {
+    let tests = ["--no-default-features", "--test=windows", "--test=minidump", "--test=portable"];
+    let binary = shell::build_binary(&[&["--workspace", "--bin=mcptrace"], &tests[..]].concat())?;
+    let tested =
+        run(cargo_test(&binary).args(tests).args(["--", "--include-ignored", "--skip=wine"]));
+    // Cargo has kept the whole binary too, and only puts it back in its place.
+    shell::build_binary(&["--workspace", "--bin=mcptrace", "--test=portable"])?;
+    tested
+}
+
+/// Checks a minidump that a real Windows program writes of itself.
+pub fn wine() -> Result<()> {
+    setup::install_packages(&["wine", "wine64"])?;
+    let python = ["--platform", "win-64", "--no-pyc", "python=3.11"];
+    setup::step("windows-python", &python.join(" "), |folder| setup::conda(folder, &python))?;
+    test(&["--test=minidump", "--", "--ignored"].map(String::from))
 }
 
 /// `cargo test`, building as the user and running as root.
 fn cargo_test(binary: &Path) -> Command {
     let mut test = cargo();
-    test.args(["test", "--locked", "--no-fail-fast"]);
+    test.args(["test", "--locked", "--workspace", "--no-fail-fast"]);
     test.env("MCPTRACE_BIN", binary).env("MCPTRACE_CACHE", paths::cache());
     if !shell::is_root() {
         let runner = "sudo --preserve-env=MCPTRACE_BIN,MCPTRACE_CACHE,MCPTRACE_SAMPLES";
@@ -36,6 +56,8 @@ pub fn lint() -> Result<()> {
     run(ruff().args(["format", "--check"]).arg(paths::root()))?;
     check_scripts()?;
     run(cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings"]))?;
+    let portable = ["clippy", "--locked", "--workspace", "--all-targets", "--no-default-features"];
+    run(cargo().args(portable).args(["--", "-Dwarnings"]))?;
     ebpf::lint()
 }
 

@@ -24,6 +24,8 @@ enum Task {
     Lint,
     /// Install what the tests need
     Setup,
+    /// Test a minidump of a real Windows program, made under Wine (needs micromamba)
+    Wine,
     /// Measure each row beside its baseline, and print a Markdown table
     Bench {
         /// Only the rows whose AREA/ROW name contains this
@@ -38,6 +40,7 @@ fn main() -> Result<()> {
         Task::Demo => demo(),
         Task::Test { arguments } => checks::test(&arguments),
         Task::Lint => checks::lint(),
+        Task::Wine => checks::wine(),
         Task::Setup => setup::run(),
         Task::Bench { filter } => bench::run(filter),
         Task::BuildEbpf => ebpf::build(),

@@ -118,7 +118,8 @@ fn node(folder: &Path, peers: &Path) -> Result<()> {
 pub fn conda(folder: &Path, arguments: &[&str]) -> Result<()> {
     let mut create = Command::new("micromamba");
     create.args(["create", "-qy", "-c", "conda-forge", "-p"]).arg(folder.join("env"));
-    shell::run(create.args(arguments))
+    // The solver would otherwise refuse packages for Windows.
+    shell::run(create.env("CONDA_OVERRIDE_WIN", "10").args(arguments))
 }
 
 fn go_peer(folder: &Path, source: &Path) -> Result<()> {
