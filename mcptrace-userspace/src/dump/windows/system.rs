@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::list::{self, Budget, Core, Kernel, ROOT};
 use super::tables::Roots;
-use crate::dump::memory::{Memory, PAGE, Run, Space};
+use crate::dump::memory::{Memory, PAGE, Space};
 use crate::dump::paging::{PageTables, Virtual};
 use crate::dump::source::number;
 
@@ -13,12 +13,14 @@ pub const NAME: &[u8] = b"System\0\0\0\0\0\0\0\0\0";
 const PID: u64 = 4;
 /// The name has been at most 0x5a8 bytes into the block.
 const MAX_NAME_OFFSET: u64 = 0x800;
-const GIB: u64 = 1 << 30;
+
+/// Whether the container's root maps a kernel, then how many of its blocks and roots are sound.
+type Rank = (bool, usize);
 
 /// Something shaped like the System process's block.
 struct Candidate {
-    /// The address of its list links, in the container's terms.
-    links: u64,
+    /// Where its list links are in the file. Their address depends on the layout of a raw one.
+    offset: u64,
     root: u64,
     core: Core,
 }
@@ -36,15 +38,10 @@ pub fn find(
     if candidates.is_empty() {
         return Ok(None);
     }
-    // A hypervisor's file of guest RAM leaves out the hole below 4 GiB, and does not say where that began.
-    let holes =
-        (8..16).map(|quarters| quarters * GIB / 4).filter(|&low| is_raw && low < memory.size());
-    let mut best = None::<((bool, usize), Kernel)>;
-    for hole in [None].into_iter().chain(holes.map(Some)) {
-        let memory = hole.map_or_else(|| memory.clone(), |low| with_hole(memory, low));
+    let mut best = None::<(Rank, Kernel)>;
+    for layout in if is_raw { memory.raw_layouts() } else { vec![memory.clone()] } {
         for candidate in &candidates {
-            let moved = hole.filter(|&low| candidate.links >= low).map_or(0, |low| 4 * GIB - low);
-            let found = check(&memory, candidate, candidate.links + moved, known_root, &mut budget);
+            let found = check(&layout, candidate, known_root, &mut budget);
             best = found.into_iter().chain(best).max_by_key(|(rank, _)| *rank);
         }
     }
@@ -63,15 +60,23 @@ fn candidates(memory: &Memory, name: u64, budget: &mut Budget) -> Vec<Candidate>
     let word = |at: usize| number(&bytes, at, 8).unwrap_or_default();
     let is_pid =
         |at: usize| word(at) == PID && [at + 8, at + 16].map(word).into_iter().all(list::is_link);
-    let candidate = |pid: usize| {
-        let mut bases = (0..pid.checked_sub(ROOT)?).step_by(16).rev();
-        let base = bases
-            .find(|&base| list::is_process(&bytes[base..]) && is_root_value(word(base + ROOT)))?;
-        let core = Core { pid: pid - base, name: bytes.len() - base };
-        Some(Candidate { links: start + pid as u64 + 8, root: word(base + ROOT), core })
-    };
-    let pids = (0..bytes.len()).step_by(8).filter(|&at| name.is_multiple_of(8) && is_pid(at));
-    pids.take_while(|_| budget.spend()).filter_map(candidate).collect()
+    let is_base = |at: usize| list::is_process(&bytes[at..]) && is_root_value(word(at + ROOT));
+    let offset = memory.locate(start).map_or(0, |piece| piece.from(start).run.offset);
+    let mut found = Vec::new();
+    for pid in (0..bytes.len()).step_by(8).filter(|&at| name.is_multiple_of(8) && is_pid(at)) {
+        for base in (0..pid.saturating_sub(ROOT)).step_by(16).filter(|&at| is_base(at)) {
+            if !budget.spend() {
+                return found;
+            }
+            let core = Core { pid: pid - base, name: bytes.len() - base };
+            found.push(Candidate {
+                offset: offset + pid as u64 + 8,
+                root: word(base + ROOT),
+                core,
+            });
+        }
+    }
+    found
 }
 
 /// A physical page, with a context id in the lowest bits at most.
@@ -79,24 +84,25 @@ fn is_root_value(value: u64) -> bool {
     (PAGE..1 << 48).contains(&value) && value % PAGE < 16
 }
 
-/// Walks the candidate's list and ranks it, if a neighbour on that list points back at `links` itself. A copy of the
-/// block has the same neighbours, but they point at the original.
+/// Walks the candidate's list and ranks it, if a neighbour on that list points back at the candidate itself. A copy of
+/// the block has the same neighbours, but they point at the original.
 fn check(
     memory: &Memory,
     candidate: &Candidate,
-    links: u64,
     known_root: Option<u64>,
     budget: &mut Budget,
-) -> Option<((bool, usize), Kernel)> {
+) -> Option<(Rank, Kernel)> {
     budget.spend().then_some(())?;
     let roots = Roots::new(memory);
     let tables = roots.checked(candidate.root)?;
-    let space = Virtual { memory, tables };
     let leads_here = |tables: PageTables, address: u64| {
-        let page = tables.translate(memory, address);
-        page.is_some_and(|page| page.backing + (address - page.address) == links)
+        let piece = Virtual { memory, tables }.locate(address);
+        piece.is_some_and(|piece| piece.from(address).run.offset == candidate.offset)
     };
-    let back_link = |side: u64| space.u64(memory.u64(links + side)?.checked_add(8 - side)?);
+    let links = memory.source.array::<16>(candidate.offset)?;
+    let back_link = |side: usize| {
+        Virtual { memory, tables }.u64(number(&links, side, 8)?.checked_add(8 - side as u64)?)
+    };
     let start = [0, 8].into_iter().filter_map(back_link).find(|&at| leads_here(tables, at))?;
 
     let kernel = list::walk(memory, tables, start, candidate.core, budget);
@@ -105,11 +111,4 @@ fn check(
         kernel.blocks.iter().filter(|block| roots.checked(block.word(ROOT)).is_some());
     let rank = (is_known, kernel.blocks.len() + with_tables.count());
     (kernel.blocks.len() > 1).then_some((rank, kernel))
-}
-
-fn with_hole(memory: &Memory, low: u64) -> Memory {
-    let size = memory.size();
-    let below = Run { address: 0, length: low, offset: 0 };
-    let above = Run { address: 4 * GIB, length: size - low, offset: low };
-    Memory::new(memory.source.clone(), size, vec![below, above]).0
 }
