@@ -128,7 +128,10 @@ fn no_damaged_field_crashes_the_reader() {
 fn a_real_program_under_wine_gives_its_messages_at_its_own_addresses() {
     let folder = TempDir::new().unwrap();
     let python = paths::installed("windows-python/env/python.exe");
-    let mut wine = cmd!("wine", python, paths::workload("windows_program.py"), folder.path());
+    // Python under Wine cannot start with its output on a file that is open for appending.
+    let piped = r#"set -o pipefail; wine "$@" </dev/null 2>&1 | cat"#;
+    let mut wine = cmd!("bash", "-c", piped, "bash", python, paths::workload("windows_program.py"));
+    wine.arg(folder.path());
     wine.env("HOME", folder.path()).env("WINEPREFIX", folder.path().join("prefix"));
     // Wine would otherwise offer to download Mono and Gecko.
     Run::of(wine.env("WINEDEBUG", "-all").env("WINEDLLOVERRIDES", "mscoree,mshtml=")).ok();

@@ -1,6 +1,6 @@
 //! The tests and the lints.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -11,20 +11,23 @@ use crate::{ebpf, setup};
 
 pub fn test(arguments: &[String]) -> Result<()> {
     setup::run()?;
-    // The same selection of packages as below, so that dependencies are built once.
-    let binary = shell::build_binary(&["--workspace", "--all-targets"])?;
-    run(cargo_test(&binary).args(arguments))?;
+    run(cargo_test(&build(&[])?).args(arguments))?;
     if arguments.is_empty() { portable() } else { Ok(()) }
+}
+
+/// Builds the binary. Naming the workspace and a test gives each dependency the features that it has under
+/// `cargo test`, so none is built twice.
+fn build(options: &[&str]) -> Result<PathBuf> {
+    shell::build_binary(&[&["--workspace", "--bin=mcptrace", "--test=portable"], options].concat())
 }
 
 /// Tests the build that other systems get, which has no live capture.
 fn portable() -> Result<()> {
-    let tests = ["--no-default-features", "--test=windows", "--test=minidump", "--test=portable"];
-    let binary = shell::build_binary(&[&["--workspace", "--bin=mcptrace"], &tests[..]].concat())?;
-    let tested =
-        run(cargo_test(&binary).args(tests).args(["--", "--include-ignored", "--skip=wine"]));
+    let mut test = cargo_test(&build(&["--no-default-features"])?);
+    test.args(["--no-default-features", "--test=windows", "--test=minidump", "--test=portable"]);
+    let tested = run(test.args(["--", "--include-ignored", "--skip=wine"]));
     // Cargo has kept the whole binary too, and only puts it back in its place.
-    shell::build_binary(&["--workspace", "--bin=mcptrace", "--test=portable"])?;
+    build(&[])?;
     tested
 }
 

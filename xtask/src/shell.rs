@@ -11,17 +11,23 @@ use serde_json::Value;
 
 /// Runs a command with its output on the terminal.
 pub fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(status.success(), "{command:?} ended with {status}");
+    let status = command.status().with_context(|| format!("cannot run {}", line(command)))?;
+    ensure!(status.success(), "`{}` ended with {status}", line(command));
     Ok(())
 }
 
 /// Runs a command and gives its standard output.
 pub fn read(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output();
-    let output = output.with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
+    let output = output.with_context(|| format!("cannot run {}", line(command)))?;
+    ensure!(output.status.success(), "`{}` ended with {}", line(command), output.status);
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A command without its environment, which would drown it.
+fn line(command: &Command) -> String {
+    let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
+    words.join(OsStr::new(" ")).display().to_string()
 }
 
 /// Finds a program on `PATH`.
