@@ -1,5 +1,6 @@
-//! What each fault in a message's framing or text means to the one who reads it.
+//! What went wrong with a message or a process, in the words that the transcript and the findings share.
 
+use crate::evidence::Process;
 use crate::protocol::Fault;
 
 /// Whether the official clients lose a message with this fault, so that its call times out.
@@ -7,45 +8,34 @@ pub fn loses_message(fault: &Fault) -> bool {
     !matches!(fault, Fault::Crlf | Fault::InvalidUtf8 | Fault::LoneSurrogate | Fault::Other(_))
 }
 
-/// What is wrong, to follow "reply" or "request", and what to do about it.
-pub fn explain(fault: &Fault) -> (&'static str, &'static str) {
-    const STDERR: &str = "Print everything but messages to standard error.";
+/// What is wrong, to follow "reply" or "request".
+pub fn explain(fault: &Fault) -> &'static str {
     match fault {
-        Fault::Bom => (
-            "starts with a byte-order mark; clients will drop it",
-            "Write UTF-8 without a byte-order mark.",
-        ),
-        Fault::NoiseBefore => {
-            ("has other text before it on its line; clients will drop it", STDERR)
+        Fault::Bom => "starts with a byte-order mark; clients will drop it",
+        Fault::NoiseBefore => "has other text before it on its line; clients will drop it",
+        Fault::NoiseAfter => "has other text after it on its line; clients will drop it",
+        Fault::Unterminated => {
+            "is unterminated: no newline follows it, so its reader keeps waiting"
         }
-        Fault::NoiseAfter => ("has other text after it on its line; clients will drop it", STDERR),
-        Fault::Unterminated => (
-            "is unterminated: no newline follows it, so its reader keeps waiting",
-            "End each message with a newline, and flush.",
-        ),
-        Fault::ContentLength => (
-            "is framed with a Content-Length header, as in LSP; clients will drop it",
-            "Write each message as one line, with no header.",
-        ),
-        Fault::Multiline => (
-            "is pretty-printed over several lines; clients will drop it",
-            "Serialise each message on one line.",
-        ),
-        Fault::Batch => (
-            "is inside a batch, which this revision does not allow; clients will drop it",
-            "Send each message alone, not in an array.",
-        ),
-        Fault::Crlf => {
-            ("ends with CRLF; most clients accept that", "End lines with a bare newline.")
+        Fault::ContentLength => {
+            "is framed with a Content-Length header, as in LSP; clients will drop it"
         }
-        Fault::InvalidUtf8 => (
-            "holds bytes that are not UTF-8; clients will replace them or fail",
-            "Encode the output as UTF-8.",
-        ),
-        Fault::LoneSurrogate => (
-            "holds a lone surrogate escape, which is no character; strict parsers refuse it",
-            "Replace undecodable text before it is serialised.",
-        ),
-        Fault::Other(_) => ("has a fault that this release does not know", "Upgrade mcptrace."),
+        Fault::Multiline => "is pretty-printed over several lines; clients will drop it",
+        Fault::Batch => {
+            "is inside a batch, which this revision does not allow; clients will drop it"
+        }
+        Fault::Crlf => "ends with CRLF; most clients accept that",
+        Fault::InvalidUtf8 => "holds bytes that are not UTF-8; clients will replace them or fail",
+        Fault::LoneSurrogate => "holds a lone surrogate escape, which strict parsers refuse",
+        Fault::Other(_) => "has a fault that this release does not know",
+    }
+}
+
+/// How a process ended, to follow its name.
+pub fn exit(process: &Process) -> String {
+    match (process.exit_signal, process.exit_code) {
+        (Some(signal), _) => format!("was killed by signal {signal}"),
+        (_, Some(status)) => format!("exited with status {status}"),
+        _ => "exited".into(),
     }
 }

@@ -5,6 +5,7 @@ pub mod compare;
 pub mod diagnosis;
 pub mod envelope;
 pub mod faults;
+pub mod findings;
 #[cfg(test)]
 pub mod fixture;
 mod follow;
@@ -12,3 +13,4 @@ pub mod inputs;
 pub mod recent;
 pub mod secrets;
 pub mod show;
+pub mod stats;

@@ -1,11 +1,42 @@
 //! `mcptrace check`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Args {}
+use crate::analysis::findings::{Level, Query, check, reaches};
+use crate::analysis::inputs::Input;
+use crate::analysis::secrets::Masker;
+use crate::output::{self, print};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("check is not part of this build")
+/// Find protocol faults and security risks in evidence
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Evidence files; - is standard input
+    #[arg(required = true, value_name = "EVIDENCE")]
+    evidence: Vec<PathBuf>,
+    /// Exit with status 1 only for a finding at least this grave
+    #[arg(long, value_name = "SEVERITY", default_value = "low")]
+    fail_on: Level,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Show secrets in the text that findings quote
+    #[arg(long)]
+    reveal: bool,
+    #[command(flatten)]
+    query: Query,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  mcptrace check live.jsonl                                     everything that the rules find
+  mcptrace check live.jsonl --fail-on medium --ignore noise     as a gate in CI
+  mcptrace check memory.jsonl                                   secrets and poisoned tools in a memory image";
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut inputs = Input::open_all(&args.evidence)?;
+    let result = check(&mut inputs, &args.query, Masker { reveal: args.reveal })?;
+    print::result(&result, args.json, |out| output::findings::write(&result, print::color(), out))?;
+    Ok(ExitCode::from(u8::from(reaches(&result, args.fail_on))))
 }

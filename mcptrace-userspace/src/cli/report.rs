@@ -1,11 +1,54 @@
 //! `mcptrace report`.
 
+use std::io::BufWriter;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Args {}
+use anyhow::{Context as _, ensure};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("report is not part of this build")
+use crate::analysis::inputs::Input;
+use crate::analysis::secrets::Masker;
+use crate::evidence::file;
+use crate::output::{print, report};
+
+/// Write one HTML file, which needs no network, to hand to a colleague
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Evidence files; - is standard input
+    #[arg(required = true, value_name = "EVIDENCE")]
+    evidence: Vec<PathBuf>,
+    /// The file to write (mode 0600)
+    #[arg(short, long, value_name = "FILE.html")]
+    output: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+    /// Leave secrets in
+    #[arg(long)]
+    reveal: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  mcptrace report live.jsonl -o report.html
+  mcptrace report live.jsonl memory.jsonl -o report.html     with the comparison of the two";
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    print::check_output(&args.output, args.force, &args.evidence)?;
+    let mut inputs = Input::open_all(&args.evidence)?;
+    let masker = Masker { reveal: args.reveal };
+    let reopen = || {
+        ensure!(
+            args.evidence.iter().all(|path| path.is_file()),
+            "a pipe cannot be read twice; save the evidence to files"
+        );
+        Input::open_all(&args.evidence)
+    };
+    let comparison = report::comparison(&inputs, reopen, masker);
+    let mut out = BufWriter::new(file::create(&args.output, args.force)?);
+    let context = report::write(&mut inputs, comparison, masker, &mut out);
+    print::warnings(&context.with_context(|| format!("cannot finish {}", args.output.display()))?);
+    print::say(format_args!("wrote {}", args.output.display()));
+    Ok(ExitCode::SUCCESS)
 }

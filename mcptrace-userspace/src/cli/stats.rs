@@ -1,11 +1,40 @@
 //! `mcptrace stats`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Args {}
+use crate::analysis::inputs::Input;
+use crate::analysis::secrets::Masker;
+use crate::analysis::stats::{Query, stats};
+use crate::output::{self, print};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("stats is not part of this build")
+/// Count calls, with their errors, latency and size, by tool or by other fields
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Evidence files; - is standard input
+    #[arg(required = true, value_name = "EVIDENCE")]
+    evidence: Vec<PathBuf>,
+    /// Print the result as JSON, with every figure
+    #[arg(long)]
+    json: bool,
+    /// Show secrets
+    #[arg(long)]
+    reveal: bool,
+    #[command(flatten)]
+    query: Query,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  mcptrace stats live.jsonl                               each tool's calls, errors and latency
+  mcptrace stats live.jsonl --sort latency --top 5        the five slowest tools
+  mcptrace stats *.jsonl --group-by server,outcome        how each server's calls ended
+  mcptrace stats live.jsonl --bucket 5min --failed        failures over time";
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut inputs = Input::open_all(&args.evidence)?;
+    let result = stats(&mut inputs, &args.query, Masker { reveal: args.reveal })?;
+    print::result(&result, args.json, |out| output::stats::write(&result.data, out))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -3,8 +3,12 @@
 pub mod activity;
 pub mod compare;
 pub mod diagnosis;
+pub mod export;
+pub mod findings;
 pub mod print;
+pub mod report;
 pub mod show;
+pub mod stats;
 pub mod table;
 pub mod text;
 pub mod transcript;

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 use serde::Serialize;
@@ -24,6 +25,18 @@ pub fn stdout(write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>) -> anyho
         Err(error) if closed(&error) => Ok(()),
         other => other,
     }
+}
+
+/// Refuses an output file before any work is done. `--force` replaces an old result, never the evidence itself.
+pub fn check_output(path: &Path, force: bool, inputs: &[PathBuf]) -> anyhow::Result<()> {
+    let real = path.canonicalize().ok();
+    let is_input = real.is_some() && inputs.iter().any(|input| input.canonicalize().ok() == real);
+    anyhow::ensure!(
+        !is_input,
+        "cannot write {}: it is the evidence; choose another name",
+        path.display()
+    );
+    crate::evidence::file::check_free(path, force)
 }
 
 /// Writes progress or a warning to standard error. The text may quote hostile input.

@@ -28,9 +28,10 @@ const OVERHEAD: u64 = 640;
 /// What a record is to its call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// `clash` is an open call that has the same id.
+    /// `clash` is an open call that has the same id, and `answered` an earlier reply under it.
     Request {
         clash: Option<u64>,
+        answered: Option<u64>,
     },
     /// The request again, with the input that was asked for, or after a redirect.
     Retry,
@@ -167,7 +168,11 @@ impl Calls {
             }
             _ => None,
         };
-        let mut role = Role::Request { clash: twin.map(|(_, seq, _)| seq) };
+        let answered = self.closed.get(&self.open.hash((&call.session, &call.direction, id)));
+        let mut role = Role::Request {
+            clash: twin.map(|(_, seq, _)| seq),
+            answered: answered.copied().flatten(),
+        };
         if let Some(earlier) = earlier.and_then(|key| self.open.remove(key)) {
             (call.seq, call.time, call.progress) = (earlier.seq, earlier.time, earlier.progress);
             call.size = call.size.saturating_add(earlier.size);

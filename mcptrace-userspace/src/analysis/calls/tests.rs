@@ -55,7 +55,8 @@ fn stray_replies_are_told_apart() {
         ok(6, 2),
     ]);
     use Role::*;
-    let (fresh, clash) = (Request { clash: None }, Request { clash: Some(5) });
+    let (fresh, clash) =
+        (Request { clash: None, answered: None }, Request { clash: Some(5), answered: None });
     assert_eq!(
         roles,
         [

@@ -1,9 +1,10 @@
 //! One pass over some inputs, which hands on their records and their calls.
 
-use super::{Call, Calls, Role, Step};
+use super::{Call, Calls, Step};
 use crate::analysis::envelope::Context;
 use crate::analysis::inputs::{self, Input};
-use crate::evidence::Entry;
+use crate::evidence::activity::Activity;
+use crate::evidence::{Entry, Record};
 
 /// Takes the records of some inputs, and their calls.
 pub trait Visitor {
@@ -18,8 +19,8 @@ pub trait Visitor {
         Ok(())
     }
 
-    /// Follows `record` for each record that is no message, with the calls that are open.
-    fn between(&mut self, _entry: &Entry, _calls: &Calls) {}
+    /// Follows `record` for an activity record, with the calls that its process was serving.
+    fn activity(&mut self, _seq: u64, _activity: &Activity, _calls: &[&Call]) {}
 
     /// A call that has ended.
     fn call(&mut self, input: &Input, call: Call) -> anyhow::Result<()>;
@@ -37,11 +38,9 @@ pub fn walk<V: Visitor>(inputs: &mut [Input], visitor: &mut V) -> anyhow::Result
         let mut calls = Calls { weighs_text: V::KEEPS_TEXT, ..Calls::default() };
         visitor.begin(input)?;
         while let Some(entry) = input.next().transpose()? {
-            let step = calls.add(&entry);
-            let is_message = step.role != Role::Other;
-            visitor.record(input, &entry, step)?;
-            if !is_message {
-                visitor.between(&entry, &calls);
+            visitor.record(input, &entry, calls.add(&entry))?;
+            if let Record::Activity(activity) = &entry.record {
+                visitor.activity(entry.seq, activity, &calls.served_by(activity.pid));
             }
             calls.ended().try_for_each(|call| visitor.call(input, call))?;
         }

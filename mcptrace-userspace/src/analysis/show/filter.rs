@@ -9,6 +9,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::calls::{Call, Outcome, time_of};
+use crate::analysis::inputs::Input;
 use crate::evidence::{Record, SessionId, Time};
 
 /// A call must pass each filter that is given, by any one of its values.
@@ -56,8 +57,9 @@ impl Filter {
         *self == Self::default()
     }
 
-    /// `start` gives the day of a time that has none.
-    pub fn compile(&self, start: Option<Time>) -> anyhow::Result<Matcher> {
+    /// The input gives the day of a time that has none.
+    pub fn compile(&self, input: &Input) -> anyhow::Result<Matcher> {
+        let start = input.header().and_then(|header| header.time);
         let time =
             |text: &Option<String>| text.as_deref().map(|text| parse_time(text, start)).transpose();
         Ok(Matcher {

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub use filter::{Filter, Matcher, parse_duration};
-pub use select::{Item, Row, select};
+pub use select::{Item, select};
 
-use super::calls::Outcome;
+use super::calls::{Call, Outcome};
 use super::envelope::{Citation, Envelope, Page};
 use super::inputs::{self, Input};
 use super::secrets::{Masker, readable};
@@ -66,15 +66,16 @@ pub fn messages(
     let mut rows = Vec::new();
     let (total, context) = select(inputs, &query.filter, query.page, |input, item| {
         if let Item::Row(row) = item {
-            rows.extend(brief(input, row, masker));
+            rows.extend(brief(input, &row.entry, row.call.as_ref(), masker));
         }
         Ok(())
     })?;
     Ok(Envelope::page(rows, query.page.offset, total, context))
 }
 
-fn brief(input: &Input, row: &Row, masker: Masker) -> Option<Brief> {
-    let record = &row.entry.record;
+/// `None` for a record with no captured bytes.
+pub fn brief(input: &Input, entry: &Entry, call: Option<&Call>, masker: Masker) -> Option<Brief> {
+    let record = &entry.record;
     let (session, direction, sender, message) = match record {
         Record::Message(message) => {
             (&message.session, &message.direction, message.sender, Some(message))
@@ -83,10 +84,10 @@ fn brief(input: &Input, row: &Row, masker: Masker) -> Option<Brief> {
         Record::Fragment(piece) => (&piece.session, &piece.direction, piece.sender, None),
         _ => return None,
     };
-    let (call, bytes) = (row.call.as_ref(), captured(record)?);
+    let bytes = captured(record)?;
     let name = |name: &str| masker.excerpt(name.as_bytes(), EXCERPT);
     Some(Brief {
-        at: input.cite(row.entry.seq),
+        at: input.cite(entry.seq),
         r#type: record.tag(),
         time: super::calls::time_of(record),
         session: session.clone(),

@@ -138,7 +138,7 @@ impl<F: FnMut(&Input, Item) -> anyhow::Result<()>> Visitor for Selection<'_, F> 
     const KEEPS_TEXT: bool = true;
 
     fn begin(&mut self, input: &Input) -> anyhow::Result<()> {
-        self.matcher = self.filter.compile(input.header().and_then(|header| header.time))?;
+        self.matcher = self.filter.compile(input)?;
         self.sessions = Recent::default();
         Ok(())
     }

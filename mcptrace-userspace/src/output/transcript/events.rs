@@ -75,12 +75,8 @@ impl Renderer {
         else {
             return;
         };
-        let (tone, how) = match (process.exit_signal, process.exit_code) {
-            (Some(signal), _) => (Tone::Warning, format!("was killed by signal {signal}")),
-            (_, Some(0)) => (Tone::Quiet, "exited with status 0".into()),
-            (_, Some(status)) => (Tone::Bad, format!("exited with status {status}")),
-            _ => (Tone::Quiet, "exited".into()),
-        };
+        let tone = if process.exit_code == Some(0) { Tone::Quiet } else { Tone::Warning };
+        let how = crate::analysis::faults::exit(process);
         let name = self.process(Some(process.pid));
         self.pen.line(
             Lead { session: Some(&session), ..lead },
@@ -155,7 +151,7 @@ impl Renderer {
             http.request_headers.keys().any(|name| name.eq_ignore_ascii_case("mcp-session-id"));
         let is_html = http.response_headers.values().any(|value| value.starts_with("text/html"));
         let (tone, hint) = match status {
-            300..400 => (Tone::Quiet, "; redirected"),
+            300..=399 => (Tone::Quiet, "; redirected"),
             405 if method != "POST" => (Tone::Quiet, "; the server need not offer it"),
             401 => (Tone::Bad, "; the credentials are missing or were refused"),
             404 if in_session => (Tone::Bad, "; the session has expired or is unknown"),

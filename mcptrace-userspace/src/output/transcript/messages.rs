@@ -131,7 +131,7 @@ impl Renderer {
                 _ => None,
             };
             let place = place.map(|place| format!(": {place}")).unwrap_or_default();
-            self.pen.line(lead, "!!", tone, format_args!("{noun} {}{place}", explain(fault).0));
+            self.pen.line(lead, "!!", tone, format_args!("{noun} {}{place}", explain(fault)));
         }
     }
 
@@ -174,7 +174,7 @@ impl Renderer {
 /// What is odd about a message's place in its call.
 fn remark(role: Role, message: &Message) -> Option<&'static str> {
     Some(match role {
-        Role::Request { clash: Some(_) } => "this id is already in use by an open call",
+        Role::Request { clash: Some(_), .. } => "this id is already in use by an open call",
         Role::Reply { retyped: true } if message.id.as_ref()?.is_string() => {
             "the id changed type: a number in the request, a string in the reply; some clients will drop it"
         }

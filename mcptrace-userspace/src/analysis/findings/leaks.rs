@@ -1,0 +1,153 @@
+//! The rules on secrets: where they appear, and where they travel.
+
+use foldhash::HashMap;
+
+use super::ledger::{Claim, Ledger};
+use super::servers::{Server, Servers};
+use super::{Level, Rule, Seen, quote};
+use crate::analysis::envelope::Citation;
+use crate::analysis::inputs::Input;
+use crate::analysis::secrets::{self, Masker, Secret, readable};
+use crate::analysis::show::captured;
+use crate::evidence::{Direction, Entry, Record};
+
+/// A secret is looked for by this many of its last bytes; tokens of one provider share their first.
+/// A shorter one would turn up by chance, and is not followed.
+const TAIL: usize = 6;
+const MAX_FOLLOWED: usize = 20_000;
+const MAX_ALIKE: usize = 16;
+/// Of a longer secret, only the end is kept.
+const MAX_LENGTH: usize = 256;
+
+struct Followed {
+    spelling: Vec<u8>,
+    kind: String,
+    recognised: bool,
+    /// The result that brought it. `None` where the client had it first.
+    origin: Option<(Server, Citation)>,
+}
+
+#[derive(Default)]
+pub struct Leaks {
+    followed: HashMap<[u8; TAIL], Vec<Followed>>,
+    pub overflowed: bool,
+}
+
+impl Leaks {
+    pub fn message(&mut self, seen: Seen, servers: &Servers, ledger: &mut Ledger) {
+        let (message, call) = (seen.message, seen.call);
+        let outward = message
+            .direction
+            .as_ref()
+            .map_or(!message.kind.is_reply(), |way| *way == Direction::ToServer);
+        if outward && !self.followed.is_empty() {
+            self.forwarded(seen, servers, ledger);
+        }
+        let rule = if outward { Rule::SecretInRequest } else { Rule::SecretInResult };
+        for secret in secrets::find(&readable(message.bytes())) {
+            ledger.add(
+                graded(seen.claim(rule), &secret),
+                (&secret.kind, &call.method, &call.name),
+                |masker| {
+                    format!(
+                        "{} holds {}.",
+                        seen.describe(masker),
+                        describe(&secret.kind, secret.recognised, masker)
+                    )
+                },
+            );
+            if let Some(server) = servers.of(seen) {
+                self.follow(&secret, (!outward).then(|| (server, seen.input.cite(seen.seq))));
+            }
+        }
+    }
+
+    fn follow(&mut self, secret: &Secret, origin: Option<(Server, Citation)>) {
+        let escaped = serde_json::Value::from(&*secret.value).to_string();
+        for spelling in [secret.value.as_bytes(), &escaped.as_bytes()[1..escaped.len() - 1]] {
+            let spelling = &spelling[spelling.len().saturating_sub(MAX_LENGTH)..];
+            let Some(tail) = spelling.last_chunk() else { continue };
+            let alike = self.followed.get(tail).map_or(&[][..], Vec::as_slice);
+            if alike.iter().any(|known| known.spelling == spelling) {
+                continue;
+            }
+            if alike.len() >= MAX_ALIKE || self.followed.len() >= MAX_FOLLOWED {
+                return self.overflowed = true;
+            }
+            let (kind, recognised, origin) =
+                (secret.kind.clone(), secret.recognised, origin.clone());
+            self.followed.entry(*tail).or_default().push(Followed {
+                spelling: spelling.into(),
+                kind,
+                recognised,
+                origin,
+            });
+        }
+    }
+
+    /// Looks for the value itself, since whoever passes a secret on need not label it.
+    fn forwarded(&self, seen: Seen, servers: &Servers, ledger: &mut Ledger) {
+        let Some(to) = servers.of(seen) else { return };
+        let bytes = seen.message.bytes();
+        for (start, tail) in bytes.array_windows::<TAIL>().enumerate() {
+            for secret in self.followed.get(tail).into_iter().flatten() {
+                let Some((from, at)) = &secret.origin else { continue };
+                if !bytes[..start + TAIL].ends_with(&secret.spelling) || servers.same(from, &to) {
+                    continue;
+                }
+                let confidence = if secret.recognised { Level::High } else { Level::Medium };
+                ledger.add(
+                    seen.claim(Rule::SecretForwarded).after(at).confidence(confidence),
+                    &secret.spelling,
+                    |masker| {
+                        let what = describe(&secret.kind, secret.recognised, masker);
+                        format!(
+                            "{} passes to {} {what} that came from {}.",
+                            seen.describe(masker),
+                            to.describe(masker),
+                            from.describe(masker)
+                        )
+                    },
+                );
+            }
+        }
+    }
+}
+
+/// Secrets in noise and fragments.
+pub fn stray(input: &Input, entry: &Entry, ledger: &mut Ledger) {
+    let (session, direction) = match &entry.record {
+        Record::Noise(noise) => (&noise.session, &noise.direction),
+        Record::Fragment(piece) => (&piece.session, &piece.direction),
+        _ => return,
+    };
+    let rule = if *direction == Some(Direction::ToServer) {
+        Rule::SecretInRequest
+    } else {
+        Rule::SecretInResult
+    };
+    for secret in secrets::find(&readable(captured(&entry.record).unwrap_or_default())) {
+        ledger.add(
+            graded(Claim::new(rule, session, input, [entry.seq]), &secret),
+            &secret.kind,
+            |masker| {
+                format!(
+                    "Text that is no whole message holds {}.",
+                    describe(&secret.kind, secret.recognised, masker)
+                )
+            },
+        );
+    }
+}
+
+fn graded(claim: Claim, secret: &Secret) -> Claim {
+    if secret.recognised { claim } else { claim.severity(Level::Medium).confidence(Level::Medium) }
+}
+
+fn describe(kind: &str, recognised: bool, masker: Masker) -> String {
+    if recognised {
+        format!("a credential ({kind})")
+    } else {
+        format!("a value under the key \"{}\"", quote(kind, masker))
+    }
+}

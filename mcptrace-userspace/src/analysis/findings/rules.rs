@@ -1,0 +1,90 @@
+//! The rules: each one's stable name, its usual severity, and what to do about it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::Fault;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Low,
+    Medium,
+    High,
+}
+
+impl Level {
+    pub fn as_str(self) -> &'static str {
+        ["low", "medium", "high"][self as usize]
+    }
+}
+
+macro_rules! rules {
+    ($($rule:ident = $name:literal, $severity:ident, $advice:expr;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+        pub enum Rule {
+            $(#[serde(rename = $name)] #[value(name = $name)] $rule,)+
+        }
+
+        impl Rule {
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$rule => $name,)+ }
+            }
+
+            pub fn severity(self) -> Level {
+                match self { $(Self::$rule => Level::$severity,)+ }
+            }
+
+            pub fn advice(self) -> &'static str {
+                match self { $(Self::$rule => $advice,)+ }
+            }
+        }
+    };
+}
+
+const USE_STDERR: &str = "Print everything but messages to standard error.";
+const SAME_ID: &str = "Answer each request once, under exactly the id that it came with.";
+
+rules! {
+    Bom = "bom", High, "Write UTF-8 without a byte-order mark.";
+    NoiseBefore = "noise_before", High, USE_STDERR;
+    NoiseAfter = "noise_after", High, USE_STDERR;
+    Unterminated = "unterminated", High, "End each message with a newline, and flush.";
+    ContentLength = "content_length", High, "Write each message as one line, with no header.";
+    Multiline = "multiline", High, "Serialise each message on one line.";
+    Batch = "batch", High, "Send each message alone, not in an array.";
+    Crlf = "crlf", Low, "End lines with a bare newline.";
+    InvalidUtf8 = "invalid_utf8", Medium, "Encode the output as UTF-8.";
+    LoneSurrogate = "lone_surrogate", Medium, "Replace undecodable text before it is serialised.";
+    UnknownFault = "unknown_fault", Low, "Upgrade mcptrace.";
+    Noise = "noise", Medium, USE_STDERR;
+    Fragment = "fragment", High, "See its standard error for why it stopped, and flush before exiting.";
+    Unanswered = "unanswered", High, "Find what the server waits for with \"mcptrace diagnose\".";
+    TimedOut = "timed_out", Medium, "Send progress from long calls, or find what the server waits for with \"mcptrace diagnose\".";
+    DuplicateResponse = "duplicate_response", Medium, SAME_ID;
+    OrphanResponse = "orphan_response", High, SAME_ID;
+    IdTypeChanged = "id_type_changed", Medium, SAME_ID;
+    IdReused = "id_reused", Medium, "Give each request an id of its own.";
+    ToolError = "tool_error", Low, "List these calls with \"mcptrace show --outcome tool_error\".";
+    HttpError = "http_error", Medium, "Check the URL, the credentials and any proxy in between.";
+    HandshakeFailed = "handshake_failed", High, "Check that both ends support a common revision, and that the server starts.";
+    MissingCapability = "missing_capability", Medium, "Declare the capability, or use the method only where it is declared.";
+    WrongRevision = "wrong_revision", Medium, "Use only what the negotiated revision defines.";
+    SecretInRequest = "secret_in_request", High, "Give the server its credentials through its environment, and rotate this one.";
+    SecretInResult = "secret_in_result", High, "It reaches the model and its logs: rotate it, and stop returning it.";
+    SecretForwarded = "secret_forwarded", High, "Rotate it, and look for instructions in what the model read before.";
+    ToolChanged = "tool_changed", High, "Compare the two definitions before you trust the tool again.";
+    ToolCollision = "tool_collision", Medium, "Rename one, or check that the client tells them apart.";
+    InvisibleCharacters = "invisible_characters", High, "The model reads what a person cannot see: read it with \"mcptrace show --seq\".";
+    ModelInstructions = "model_instructions", High, "Read the whole description with \"mcptrace show --seq\" before you trust this server.";
+}
+
+impl From<&Fault> for Rule {
+    /// A fault's code is its rule's name.
+    fn from(fault: &Fault) -> Self {
+        let known = !matches!(fault, Fault::Other(_));
+        clap::ValueEnum::from_str(fault.as_str(), false)
+            .ok()
+            .filter(|_| known)
+            .unwrap_or(Self::UnknownFault)
+    }
+}

@@ -1,0 +1,360 @@
+//! Counts, latencies and sizes of calls, by group, in one pass.
+
+mod spread;
+#[cfg(test)]
+mod tests;
+
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use anyhow::ensure;
+use foldhash::quality::RandomState;
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub use spread::Spread;
+use spread::Tally;
+
+use super::calls::{Call, Outcome, Step, Visitor, walk};
+use super::envelope::{Context, Envelope, Page};
+use super::inputs::Input;
+use super::secrets::Masker;
+use super::show::{Filter, Matcher, parse_duration};
+use crate::evidence::{Entry, Record, Time};
+
+const MAX_GROUPS: usize = 10_000;
+/// The distinct latencies and sizes that all groups may hold; likewise the values behind distinct counts.
+const MAX_VALUES: usize = 1 << 20;
+/// The bits that are kept of each value: all, then fewer each time that too many are held.
+const PRECISION: [u32; 4] = [64, 11, 8, 5];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum Field {
+    Method,
+    Tool,
+    Server,
+    Session,
+    Pid,
+    Transport,
+    Outcome,
+    ErrorCode,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Sort {
+    #[default]
+    Count,
+    Errors,
+    Latency,
+    Size,
+}
+
+#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[serde(default)]
+pub struct Query {
+    /// Group by these; pid is the server's [default: the tool calls, by tool]
+    #[arg(long, value_name = "FIELD", value_delimiter = ',')]
+    pub group_by: Vec<Field>,
+    /// Also group by when a call began, in steps such as 1min
+    #[arg(long, value_name = "DURATION")]
+    pub bucket: Option<String>,
+    /// Count the distinct values of these in each group
+    #[arg(long, value_name = "FIELD", value_delimiter = ',')]
+    pub distinct: Vec<Field>,
+    /// Put the greatest first; latency is by p95, and size by sum
+    #[arg(long, value_name = "BY", default_value = "count")]
+    pub sort: Sort,
+    /// Keep only the first K groups
+    #[arg(long, value_name = "K")]
+    pub top: Option<usize>,
+    /// The most groups to hold [default: 10000]
+    #[arg(long, value_name = "N")]
+    pub max_groups: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub page: Page,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub filter: Filter,
+}
+
+impl Query {
+    /// With nothing to group by, the table is of tools.
+    fn is_tool_table(&self) -> bool {
+        self.group_by.is_empty() && self.bucket.is_none()
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Group {
+    /// Each field's value, and the bucket's start as `time`. A missing value is null.
+    pub group: Map<String, Value>,
+    pub count: u64,
+    pub errors: u64,
+    pub unanswered: u64,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub distinct: Map<String, Value>,
+    pub latency_ms: Spread,
+    /// The bytes of a request and its reply together.
+    pub size: Spread,
+}
+
+pub fn stats(
+    inputs: &mut [Input],
+    query: &Query,
+    masker: Masker,
+) -> anyhow::Result<Envelope<Vec<Group>>> {
+    let mut stats = Stats::new(query, masker, inputs.len())?;
+    let mut context = walk(inputs, &mut stats)?;
+    let groups = stats.finish(&mut context);
+    Ok(Envelope::list(groups, query.page, context))
+}
+
+#[derive(Hash)]
+enum Cell<'a> {
+    Text(&'a str),
+    /// Every file has its own `s1`.
+    Session(&'a str, &'a str),
+    Number(i64),
+}
+
+impl Field {
+    fn name(self) -> String {
+        clap::ValueEnum::to_possible_value(&self)
+            .map(|value| value.get_name().into())
+            .unwrap_or_default()
+    }
+
+    fn of<'a>(self, input: &'a Input, call: &'a Call) -> Option<Cell<'a>> {
+        let held_by = || call.pids.first().copied().filter(|_| call.from_memory);
+        match self {
+            Self::Method => call.method.as_deref().map(Cell::Text),
+            Self::Tool => call.tool().map(Cell::Text),
+            Self::Server => call.server().map(Cell::Text),
+            Self::Session => call.session.as_deref().map(|id| Cell::Session(input.name(), id)),
+            Self::Pid => call.server_pid.or_else(held_by).map(|pid| Cell::Number(pid.into())),
+            Self::Transport => {
+                call.transport.as_ref().map(|transport| Cell::Text(transport.as_str()))
+            }
+            Self::Outcome => call.outcome.map(|outcome| Cell::Text(outcome.as_str())),
+            Self::ErrorCode => call.error_code.map(Cell::Number),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Totals {
+    /// How many groups were there before it, which settles ties.
+    age: usize,
+    group: Map<String, Value>,
+    count: u64,
+    errors: u64,
+    unanswered: u64,
+    distinct: Vec<HashSet<u64>>,
+    latency: Tally,
+    size: Tally,
+}
+
+pub struct Stats<'a> {
+    query: &'a Query,
+    fields: &'a [Field],
+    masker: Masker,
+    several_inputs: bool,
+    bucket: Option<i64>,
+    matcher: Matcher,
+    /// The open calls in which `--text` was found.
+    with_text: HashSet<u64>,
+    hasher: RandomState,
+    groups: HashMap<u64, Totals>,
+    counted: u64,
+    ungrouped: u64,
+    /// An index into [`PRECISION`].
+    coarseness: usize,
+    values: usize,
+    distinct_values: usize,
+}
+
+impl<'a> Stats<'a> {
+    pub fn new(query: &'a Query, masker: Masker, inputs: usize) -> anyhow::Result<Self> {
+        let bucket = query.bucket.as_deref().map(parse_duration).transpose()?;
+        ensure!(
+            bucket.is_none_or(|bucket| !bucket.is_zero()),
+            "a bucket cannot be empty; give one such as 1min"
+        );
+        Ok(Self {
+            query,
+            fields: if query.is_tool_table() { &[Field::Tool] } else { &query.group_by },
+            masker,
+            several_inputs: inputs > 1,
+            bucket: bucket.map(|bucket| bucket.as_nanos().try_into().unwrap_or(i64::MAX)),
+            matcher: Matcher::default(),
+            with_text: HashSet::default(),
+            hasher: RandomState::default(),
+            groups: HashMap::default(),
+            counted: 0,
+            ungrouped: 0,
+            coarseness: 0,
+            values: 0,
+            distinct_values: 0,
+        })
+    }
+
+    pub fn add(&mut self, input: &Input, call: &Call) {
+        if call.is_repeat || self.query.is_tool_table() && !call.is("tools/call") {
+            return;
+        }
+        self.counted += 1;
+        let start = call
+            .time
+            .zip(self.bucket)
+            .map(|(time, step)| Time(time.0.saturating_sub(time.0.rem_euclid(step))));
+        let mut hasher = self.hasher.build_hasher();
+        start.hash(&mut hasher);
+        self.fields.iter().for_each(|field| field.of(input, call).hash(&mut hasher));
+        let key = hasher.finish();
+        if !self.groups.contains_key(&key) {
+            if self.groups.len() >= self.query.max_groups.unwrap_or(MAX_GROUPS) {
+                return self.ungrouped += 1;
+            }
+            self.groups.insert(key, self.new_group(input, call, start));
+        }
+        let totals = self.groups.entry(key).or_default();
+        totals.count += 1;
+        totals.errors += u64::from(call.outcome.is_some_and(Outcome::is_failure));
+        totals.unanswered += u64::from(call.outcome == Some(Outcome::Unanswered));
+        for (field, seen) in self.query.distinct.iter().zip(&mut totals.distinct) {
+            if let Some(cell) = field.of(input, call).filter(|_| self.distinct_values < MAX_VALUES)
+            {
+                self.distinct_values += usize::from(seen.insert(self.hasher.hash_one(cell)));
+            }
+        }
+        let (bits, held) = (PRECISION[self.coarseness], totals.latency.held() + totals.size.held());
+        totals.latency.add(call.latency().map(|latency| latency.as_nanos() as u64), bits);
+        totals.size.add(Some(call.size), bits);
+        self.values += totals.latency.held() + totals.size.held() - held;
+        if self.values > MAX_VALUES && self.coarseness + 1 < PRECISION.len() {
+            self.coarsen();
+        }
+    }
+
+    fn new_group(&self, input: &Input, call: &Call, start: Option<Time>) -> Totals {
+        let text = |text: &str| self.masker.excerpt(text.as_bytes(), 256);
+        let value = |field: &Field| match field.of(input, call) {
+            Some(Cell::Session(input, id)) if self.several_inputs => {
+                format!("{input}:{}", text(id)).into()
+            }
+            Some(Cell::Text(value) | Cell::Session(_, value)) => text(value).into(),
+            Some(Cell::Number(number)) => number.into(),
+            None => Value::Null,
+        };
+        let time =
+            self.bucket.map(|_| ("time".into(), start.map(|start| start.to_string()).into()));
+        Totals {
+            age: self.groups.len(),
+            group: time
+                .into_iter()
+                .chain(self.fields.iter().map(|field| (field.name(), value(field))))
+                .collect(),
+            distinct: vec![HashSet::default(); self.query.distinct.len()],
+            ..Totals::default()
+        }
+    }
+
+    fn coarsen(&mut self) {
+        (self.coarseness, self.values) = (self.coarseness + 1, 0);
+        for tally in
+            self.groups.values_mut().flat_map(|totals| [&mut totals.latency, &mut totals.size])
+        {
+            tally.coarsen(PRECISION[self.coarseness]);
+            self.values += tally.held();
+        }
+    }
+
+    /// The groups in order. What they leave out goes into the context.
+    pub fn finish(self, context: &mut Context) -> Vec<Group> {
+        self.confess(context);
+        let mut totals: Vec<_> = self.groups.into_values().collect();
+        totals.sort_by_key(|totals| totals.age);
+        let mut groups: Vec<_> =
+            totals.into_iter().map(|totals| totals.into_group(&self.query.distinct)).collect();
+        let weight = |group: &Group| match self.query.sort {
+            Sort::Count => group.count as f64,
+            Sort::Errors => group.errors as f64,
+            Sort::Latency => group.latency_ms.p95.unwrap_or(-1.0),
+            Sort::Size => group.size.sum.unwrap_or(-1.0),
+        };
+        groups.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+        groups.truncate(self.query.top.unwrap_or(usize::MAX));
+        groups.sort_by_cached_key(|group| group.group.get("time").map(Value::to_string));
+        groups
+    }
+
+    fn confess(&self, context: &mut Context) {
+        *context =
+            std::mem::take(context).with("counted", self.counted).with("groups", self.groups.len());
+        if self.ungrouped > 0 {
+            let (groups, left) = (self.groups.len(), self.ungrouped);
+            context.partial("group_limit", format!("there are more than {groups} groups, so {left} calls are in none; raise --max-groups, or filter"));
+        }
+        if self.distinct_values >= MAX_VALUES {
+            context.partial(
+                "distinct_limit",
+                "there are too many distinct values; their counts are lower bounds",
+            );
+        }
+        if self.coarseness > 0 {
+            let error = 200.0 / f64::from(1 << PRECISION[self.coarseness]);
+            context.warnings.push(format!(
+                "there are too many values to hold, so percentiles may be low by up to {error:.1}%"
+            ));
+        }
+    }
+}
+
+impl Totals {
+    fn into_group(self, distinct: &[Field]) -> Group {
+        Group {
+            group: self.group,
+            count: self.count,
+            errors: self.errors,
+            unanswered: self.unanswered,
+            distinct: distinct
+                .iter()
+                .zip(&self.distinct)
+                .map(|(field, seen)| (field.name(), seen.len().into()))
+                .collect(),
+            latency_ms: self.latency.spread(1e6),
+            size: self.size.spread(1.0),
+        }
+    }
+}
+
+impl Visitor for Stats<'_> {
+    fn begin(&mut self, input: &Input) -> anyhow::Result<()> {
+        self.matcher = self.query.filter.compile(input)?;
+        Ok(())
+    }
+
+    fn record(&mut self, _: &Input, entry: &Entry, step: Step) -> anyhow::Result<()> {
+        if let (Some(_), Record::Message(message), Some(call)) =
+            (&self.query.filter.text, &entry.record, step.call)
+            && self.matcher.finds(message.bytes())
+        {
+            self.with_text.insert(call.seq);
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, input: &Input, call: Call) -> anyhow::Result<()> {
+        let has_text = self.query.filter.text.is_none()
+            || self.with_text.remove(&call.seq)
+                | call.ending.is_some_and(|reply| self.with_text.remove(&reply.seq));
+        if has_text && self.matcher.admits(&call) && self.matcher.accepts(&call) {
+            self.add(input, &call);
+        }
+        Ok(())
+    }
+}

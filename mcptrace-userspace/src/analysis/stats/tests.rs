@@ -1,0 +1,71 @@
+use serde_json::json;
+
+use super::*;
+use crate::analysis::fixture::*;
+
+fn run(query: Value) -> Envelope<Vec<Group>> {
+    let records = records![
+        call(0, 1, "a"),
+        ok(4, 1),
+        ok(5, 1),
+        call(1000, 2, "b"),
+        got(1010, r#""id":2,"error":{"code":-32602}"#),
+        call(1500, 3, "a"),
+        sent(1600, r#""method":"notifications/initialized""#),
+    ];
+    stats(&mut [input(records)], &serde_json::from_value(query).unwrap(), Masker::default())
+        .unwrap()
+}
+
+fn counts(query: Value) -> Value {
+    run(query).data.into_iter().map(|group| json!([group.group, group.count])).collect()
+}
+
+#[test]
+fn a_missing_latency_is_not_zero() {
+    let tool = &run(json!({})).data[0];
+    assert_eq!((tool.count, tool.errors, tool.unanswered), (2, 0, 1));
+    assert_eq!(
+        (tool.latency_ms.missing, tool.latency_ms.mean, tool.latency_ms.min),
+        (1, Some(4.0), Some(4.0))
+    );
+}
+
+#[test]
+fn groups_follow_the_query() {
+    assert_eq!(
+        counts(json!({"group_by": ["error_code"]})),
+        json!([[{"error_code": null}, 3], [{"error_code": -32602}, 1]])
+    );
+    assert_eq!(counts(json!({"sort": "latency", "top": 1})), json!([[{"tool": "b"}, 1]]));
+    assert_eq!(counts(json!({"text": "32602"})), json!([[{"tool": "b"}, 1]]));
+    assert_eq!(
+        counts(json!({"bucket": "1s"})),
+        json!([[{"time": "1970-01-01T00:00:00.000000000Z"}, 1], [{"time": "1970-01-01T00:00:01.000000000Z"}, 3]])
+    );
+    assert_eq!(
+        run(json!({"group_by": ["session"], "distinct": ["tool"]})).data[0].distinct["tool"],
+        2
+    );
+}
+
+#[test]
+fn past_the_group_limit_the_result_is_partial() {
+    assert!(run(json!({"max_groups": 2})).context.coverage.is_complete());
+    let over = run(json!({"max_groups": 1}));
+    assert_eq!(
+        (over.data[0].count, over.context.coverage.reasons),
+        (2, vec!["group_limit".to_owned()])
+    );
+}
+
+#[test]
+fn coarse_percentiles_stay_within_their_bound() {
+    let mut tally = Tally::default();
+    (1..=100_000).for_each(|value| tally.add(Some(value), 64));
+    assert_eq!(tally.spread(1.0).p95, Some(95_000.0));
+    tally.coarsen(PRECISION[1]);
+    let spread = tally.spread(1.0);
+    assert!(tally.held() < 8_000 && (94_905.0..=95_000.0).contains(&spread.p95.unwrap()));
+    assert_eq!((spread.max, spread.sum), (Some(100_000.0), Some(5_000_050_000.0)));
+}

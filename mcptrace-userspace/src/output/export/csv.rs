@@ -1,0 +1,120 @@
+//! One row a call, for a spreadsheet.
+
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+
+use super::EXCERPT;
+use crate::analysis::calls::{Call, Role, Step, Visitor};
+use crate::analysis::inputs::Input;
+use crate::analysis::secrets::Masker;
+use crate::evidence::{Entry, Record};
+use crate::output::text::safe;
+
+const COLUMNS: [&str; 18] = [
+    "input",
+    "seq",
+    "time",
+    "session",
+    "server",
+    "pids",
+    "transport",
+    "direction",
+    "kind",
+    "id",
+    "method",
+    "tool",
+    "outcome",
+    "error_code",
+    "latency_ms",
+    "size",
+    "request",
+    "reply",
+];
+
+pub struct Rows<'a> {
+    masker: Masker,
+    out: &'a mut dyn Write,
+    /// The start of each open call's request and reply, by the call's `seq`.
+    texts: HashMap<u64, [String; 2]>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(masker: Masker, out: &'a mut dyn Write) -> io::Result<Self> {
+        let mut rows = Self { masker, out, texts: HashMap::default() };
+        rows.write(COLUMNS.map(String::from))?;
+        Ok(rows)
+    }
+
+    fn write(&mut self, cells: [String; COLUMNS.len()]) -> io::Result<()> {
+        let mut line = Vec::new();
+        csv::Writer::from_writer(&mut line).write_record(cells.iter().map(|cell| inert(cell)))?;
+        self.out.write_all(&line)
+    }
+}
+
+/// Puts a quote before what a spreadsheet would run as a formula, also where it splits cells at semicolons.
+fn inert(cell: &str) -> String {
+    let guard = |part: &str| {
+        let is_formula = part
+            .trim_start_matches([' ', '"'])
+            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        format!("{}{part}", if is_formula && part.parse::<i64>().is_err() { "'" } else { "" })
+    };
+    safe(cell).split(';').map(guard).collect::<Vec<_>>().join(";")
+}
+
+fn cell(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+impl Visitor for Rows<'_> {
+    const KEEPS_TEXT: bool = true;
+
+    fn record(&mut self, _: &Input, entry: &Entry, step: Step) -> anyhow::Result<()> {
+        if let (Record::Message(message), Some(call)) = (&entry.record, step.call)
+            && !matches!(step.role, Role::Progress | Role::Cancel)
+        {
+            let side = usize::from(message.kind.is_reply());
+            self.texts.entry(call.seq).or_default()[side] =
+                self.masker.excerpt(message.bytes(), EXCERPT);
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, input: &Input, call: Call) -> anyhow::Result<()> {
+        let [request, mut reply] = self.texts.remove(&call.seq).unwrap_or_default();
+        if let Some([_, paired]) =
+            call.ending.filter(|_| call.from_memory).and_then(|reply| self.texts.remove(&reply.seq))
+        {
+            reply = paired;
+        }
+        if call.is_repeat {
+            return Ok(());
+        }
+        let text = |text: Option<&str>| {
+            cell(text.map(|text| self.masker.excerpt(text.as_bytes(), EXCERPT)))
+        };
+        let cells = [
+            input.name().to_string(),
+            call.seq.to_string(),
+            cell(call.time),
+            text(call.session.as_deref()),
+            text(call.server()),
+            call.pids.iter().map(u32::to_string).collect::<Vec<_>>().join(" "),
+            cell(call.transport.as_ref()),
+            cell(call.direction.as_ref()),
+            cell(call.kind.as_ref()),
+            text(call.id.as_ref().map(|id| id.token())),
+            text(call.method.as_deref()),
+            text(call.tool()),
+            cell(call.outcome.map(|outcome| outcome.as_str())),
+            cell(call.error_code),
+            cell(call.latency_ms()),
+            call.size.to_string(),
+            request,
+            reply,
+        ];
+        Ok(self.write(cells)?)
+    }
+}
