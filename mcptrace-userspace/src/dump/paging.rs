@@ -144,3 +144,63 @@ impl Space for Virtual<'_> {
         self.tables.translate(self.memory, address)?.locate(self.memory, address)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::protocol::cases;
+
+    /// Eight pages with these (page, slot, entry), whose top table is page 0.
+    fn machine(levels: u8, entries: &[(usize, usize, u64)]) -> (Memory, PageTables) {
+        let mut bytes = vec![0; 8 * 4096];
+        for &(page, slot, entry) in entries {
+            bytes[4096 * page + 8 * slot..][..8].copy_from_slice(&entry.to_le_bytes());
+        }
+        let absent = |_, _| Absent::PagedOut;
+        (Memory::flat(bytes), PageTables { root: 0, levels, address_bits: ADDRESS_BITS, absent })
+    }
+
+    #[test]
+    fn translates_each_size_of_page_past_its_flags() {
+        // Bit 63 forbids execution, and in a large page bit 12 is a flag too.
+        let (memory, tables) = machine(
+            4,
+            &[
+                (0, 1, 1 << 63 | 0x1067),
+                (1, 0, 0x2067),
+                (1, 1, 0x1_4000_10e7),
+                (2, 0, 0x3067),
+                (2, 3, 0x60_10e7),
+                (3, 2, 1 << 63 | 0x70e7),
+            ],
+        );
+        let page =
+            |address| tables.translate(&memory, address).map(|page| (page.backing, page.length));
+        assert_eq!(page(0x80_0000_2abc), Some((0x7000, 4 << 10)));
+        assert_eq!(page(0x80_0061_2345), Some((0x60_0000, 2 << 20)));
+        assert_eq!(page(0x80_7654_3210), Some((0x1_4000_0000, 1 << 30)));
+        assert_eq!((page(0x80_0000_3000), page(0x1_0080_0000_2abc)), (None, None));
+    }
+
+    proptest! {
+        #![proptest_config(cases::seeded(500))]
+
+        #[test]
+        fn a_walk_of_cyclic_tables_ends_and_agrees_with_translation(
+            levels in 4u8..=5,
+            entries in prop::collection::vec((0usize..8, 0usize..4, 0u64..0x9000), 0..40),
+        ) {
+            let (memory, tables) = machine(levels, &entries);
+            let mut next = 0;
+            let _ = tables.walk::<()>(&memory, &mut |step| {
+                if let Step::Mapped(page) = step {
+                    assert!(std::mem::replace(&mut next, page.address + page.length) <= page.address);
+                    assert_eq!(tables.translate(&memory, page.address).unwrap().backing, page.backing);
+                }
+                ControlFlow::Continue(())
+            });
+        }
+    }
+}

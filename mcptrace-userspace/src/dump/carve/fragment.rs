@@ -24,26 +24,28 @@ impl Broken {
         let is_versioned = anchor::has_version(&self.text);
         let supplied = (self.missing == Missing::Head).then(|| head::supply(&self.text, max_depth));
         let supplied = supplied.flatten();
-        let object = [b"{", &self.text[self.first_key..]].concat();
+        // A brace before the first key makes an object of the rest, with no copy of what may be 64 MiB.
+        self.text.insert(self.first_key, b'{');
+        let object = &self.text[self.first_key..];
         let mut fragment = match &supplied {
             Some(found) => {
                 let Envelope { kind, id, method } = found.envelope.clone();
                 Fragment { kind: Some(kind), id, method, ..Fragment::default() }
             }
-            None => readable(&object),
+            None => readable(object),
         };
         let is_message = match &fragment.method {
-            Some(method) if mcp::is_foreign(method, &object) => false,
+            Some(method) if mcp::is_foreign(method, object) => false,
             _ if is_versioned => true,
             _ if self.missing != Missing::Head && !self.ends_in_binary => false,
-            Some(method) => method == "ping" || mcp::proves_mcp(method, &object),
+            Some(method) => method == "ping" || mcp::proves_mcp(method, object),
             // With its start in sight and no version there, it is some other JSON.
             None => {
                 fragment.id.is_some() && fragment.kind.is_some() && self.missing != Missing::Tail
             }
         };
         is_message.then_some(())?;
-        drop(object);
+        self.text.remove(self.first_key);
         if let Some(found) = &supplied {
             self.range.start += self.width.size(&self.text[..found.junk]);
             self.text.drain(..found.junk);

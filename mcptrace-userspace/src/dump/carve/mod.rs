@@ -201,30 +201,18 @@ impl<'a> Carver<'a> {
         let (base, mut at) = (self.text.len(), start);
         let how = loop {
             let fed = self.text.len();
-            let left = reach.saturating_sub((fed - base) as u64);
+            let left = reach.saturating_sub(fed as u64);
             // Most candidates are short, so the steps start small.
             let units = ((fed - base) as u64).clamp(128, 1 << 16).min(left);
-            at = self.reader.append(
-                at,
-                at.saturating_add(units * width.bytes()),
-                width,
-                &mut self.text,
-            );
+            let until = at.saturating_add(units * width.bytes());
+            at = self.reader.append(at, until, width, &mut self.text);
             let (accepted, how) = match self.scanner.feed(&self.text[fed..]) {
                 Scan::More if left == 0 => (0, End::Limit(limit)),
                 Scan::More if self.text.len() == fed => (0, End::Damage { binary: true }),
                 Scan::More => continue,
                 Scan::Done(end) => (end, End::Closed),
                 Scan::TooDeep(end) => (end, End::Limit(Limit::Depth)),
-                Scan::Invalid(end) => {
-                    let byte = self.text[fed + end];
-                    (
-                        end,
-                        End::Damage {
-                            binary: !byte.is_ascii_graphic() && !byte.is_ascii_whitespace(),
-                        },
-                    )
-                }
+                Scan::Invalid(end) => (end, End::Damage { binary: !is_text(self.text[fed + end]) }),
             };
             self.text.truncate(fed + accepted);
             break how;
@@ -276,6 +264,10 @@ impl<'a> Carver<'a> {
             Wreck { range, anchor: anchor.address, unclosed, is_reported: find.is_some(), limit };
         find
     }
+}
+
+fn is_text(byte: u8) -> bool {
+    byte.is_ascii_graphic() || byte.is_ascii_whitespace()
 }
 
 /// The addresses of the objects that open after the anchor and are still open at the end of `text`.

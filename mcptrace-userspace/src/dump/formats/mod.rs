@@ -109,3 +109,69 @@ pub fn read(file: &Arc<File>, size: u64) -> anyhow::Result<Container> {
     }
     Ok(Container::new("raw", Addresses::Offsets, vec![Run { address: 0, length: size, offset: 0 }]))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::dump::memory::Space;
+    use crate::protocol::cases;
+
+    const DATA: &[u8] = b"the same words, the same words, the same words, the same words";
+
+    /// `DATA` at 0x1000, in LiME, AVML and ELF.
+    fn samples() -> [Vec<u8>; 3] {
+        let words =
+            |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+        let size = DATA.len() as u64;
+        let range = words(&[0x1000, 0xfff + size, 0]);
+        let mut encoder = snap::write::FrameEncoder::new(Vec::new());
+        encoder.write_all(DATA).unwrap();
+        let packed = encoder.into_inner().unwrap();
+        let header =
+            words(&[0x01_0102_464c_457f, 0, 1 << 32 | 62 << 16 | 4, 0, 64, 0, 56 << 48, 1]);
+        [
+            [b"EMiL\x01\0\0\0", &range[..], DATA].concat(),
+            [b"AVML\x02\0\0\0", &range[..], &packed, &words(&[packed.len() as u64])].concat(),
+            [&header, &words(&[1, 120, 0, 0x1000, size, size, 0]), DATA].concat(),
+        ]
+    }
+
+    fn memory(bytes: &[u8]) -> anyhow::Result<Memory> {
+        let (mut file, size) = (tempfile::tempfile()?, bytes.len() as u64);
+        file.write_all(bytes)?;
+        let file = Arc::new(file);
+        read(&file, size)?.take_memory(file, size)
+    }
+
+    #[test]
+    fn each_container_gives_its_bytes_at_their_address() {
+        for sample in samples() {
+            assert_eq!(memory(&sample).unwrap().bytes(0x1004, 20).unwrap(), DATA[4..24]);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(cases::seeded(2000))]
+
+        #[test]
+        fn damage_gives_an_error_or_no_more_than_was_there(
+            which in 0usize..3,
+            changes in prop::collection::vec((0usize..120, prop_oneof![Just(0), Just(0xff), any::<u8>()], 1usize..9), 1..4),
+            cut in 0usize..400,
+        ) {
+            let mut bytes = samples()[which].clone();
+            for (at, byte, count) in changes {
+                bytes.iter_mut().skip(at).take(count).for_each(|old| *old = byte);
+            }
+            bytes.truncate(cut);
+            if let Ok(memory) = memory(&bytes) {
+                let read = |run: &Run| memory.read(run.address, &mut [0; 1024]);
+                prop_assert!(memory.runs().iter().map(read).sum::<usize>() <= bytes.len().max(DATA.len()));
+            }
+        }
+    }
+}

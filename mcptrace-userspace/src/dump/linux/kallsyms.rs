@@ -76,7 +76,7 @@ fn search(image: &[u8], base: u64) -> Vec<Tables> {
         let [names, tokens, index] = [at + 8, tokens, index].map(|at| base + at as u64);
         Some(Tables { count, names, tokens, index, offsets })
     };
-    memmem::find_iter(image, DIGITS).take(16).filter_map(|at| tables(at + 1)).collect()
+    memmem::find_iter(image, DIGITS).take(8).filter_map(|at| tables(at + 1)).collect()
 }
 
 /// Looks back from the tokens for a count after which come that many names, and then the table of where each 256th
@@ -84,7 +84,7 @@ fn search(image: &[u8], base: u64) -> Vec<Tables> {
 fn find_count(image: &[u8]) -> Option<(usize, u64)> {
     let words = image.as_chunks().0.iter().enumerate().rev();
     let counts = words.map(|(at, word)| (8 * at, u64::from_le_bytes(*word)));
-    counts.filter(|(_, count)| COUNTS.contains(count)).take(1024).find(|&(at, count)| {
+    counts.filter(|(_, count)| COUNTS.contains(count)).take(32).find(|&(at, count)| {
         let table = &image[at + 8..];
         let end = |count| {
             Some(names(table).nth(count - 1)?.as_ptr_range().end.addr() - table.as_ptr().addr())

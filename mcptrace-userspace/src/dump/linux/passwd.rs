@@ -7,6 +7,7 @@ use crate::dump::memory::{PAGE, Space};
 
 /// Bounds the search of a folder, whose list of entries may be a cycle.
 const MAX_ENTRIES: usize = 1 << 14;
+const MAX_NAME: usize = 64;
 /// The pages that one node of an XArray holds.
 const SLOTS: u64 = 64;
 
@@ -17,7 +18,7 @@ pub fn users(kernel: &Kernel, task: u64) -> Option<HashMap<u32, String>> {
     let text = contents(kernel, kernel.follow(file, &["dentry.d_inode"])?)?;
     let user = |line: &str| {
         let mut fields = line.split(':');
-        let name = fields.next()?.to_owned();
+        let name = fields.next().filter(|name| name.len() <= MAX_NAME)?.to_owned();
         Some((fields.nth(1)?.parse().ok()?, name))
     };
     // Of two names for one uid, the first stays.
