@@ -19,6 +19,7 @@ const CHUNK: u64 = 256 << 10;
 const STRIDE: u64 = 16 * CHUNK;
 /// More than the longest needle.
 const OVERLAP: usize = 64;
+static ZEROS: [u8; PAGE as usize] = [0; PAGE as usize];
 /// The places that are kept for each sign: the lowest.
 const MAX_SIGNS: usize = 1 << 16;
 
@@ -118,17 +119,22 @@ impl<'a> Worker<'a> {
 
     /// Searches `count` bytes of the buffer for what begins in the first `length`.
     fn search(&mut self, start: u64, count: usize, length: usize) {
-        let bytes = &self.buffer[..count];
-        let hits = self.searcher.find_iter(bytes).take_while(|hit| hit.start() < length);
-        for hit in hits {
-            let address = start + hit.start() as u64;
-            match hit.pattern().as_usize() {
-                sign if sign < self.found.signs.len() => self.found.note(sign, address),
-                _ => self.found.marked.insert(address),
-            }
-        }
         for (from, to) in split(start, start + length as u64, PAGE) {
-            if self.split_anchors.at_edge(&bytes[(from - start) as usize..(to - start) as usize]) {
+            let (rest, size) = (&self.buffer[(from - start) as usize..count], (to - from) as usize);
+            // Much of any machine's memory is zeros, which are quicker to compare than to search.
+            if rest[..size] == ZEROS[..size] {
+                continue;
+            }
+            let hits = self.searcher.find_iter(&rest[..rest.len().min(size + OVERLAP)]);
+            for hit in hits.take_while(|hit| hit.start() < size) {
+                match hit.pattern().as_usize() {
+                    sign if sign < self.found.signs.len() => {
+                        self.found.note(sign, from + hit.start() as u64)
+                    }
+                    _ => self.found.marked.insert(from),
+                }
+            }
+            if self.split_anchors.at_edge(&rest[..size]) {
                 self.found.marked.insert(from);
             }
         }
