@@ -1,6 +1,7 @@
 //! Physical memory that hands out its frames in a shuffled order, and the page tables that are built in it.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::ops::Range;
 
 pub const FRAME: u64 = 0x1000;
@@ -25,7 +26,7 @@ impl Ram {
     pub fn new(seed: u64, upper: &[Range<u64>]) -> Self {
         let frames = upper.iter().flat_map(|range| range.clone().step_by(FRAME as usize));
         let free = frames.filter(|frame| !(LARGE_FRAME..2 * LARGE_FRAME).contains(frame)).collect();
-        let ranges = [FRAME..0x9f000].into_iter().chain(upper.iter().cloned()).collect();
+        let ranges = iter::once(FRAME..0x9f000).chain(upper.iter().cloned()).collect();
         Self { ranges, frames: BTreeMap::new(), free, seed }
     }
 

@@ -21,7 +21,7 @@ impl<'a> Roots<'a> {
         // Which one is not recorded, but it lies above all memory.
         let absent = match memory.runs().last().map_or(0, Run::end) {
             ..=0x8_0000_0000 => absent::<35>,
-            ..=0x40_0000_0000 => absent::<38>,
+            0x8_0000_0001..=0x40_0000_0000 => absent::<38>,
             _ => absent::<45>,
         };
         Self { memory, absent }
