@@ -40,18 +40,21 @@ pub fn replay(
         return Ok(inputs::context(&*inputs));
     }
     let (mut renderer, mut current) = (Renderer::new(style.options, style.numbered), None);
-    let (total, mut context) = select(inputs, &query.filter, query.page, |input, item| {
-        if several && current.replace(input.name().clone()).as_ref() != Some(input.name()) {
-            renderer = Renderer::new(style.options, style.numbered);
-            heading(input, out)?;
-        }
-        match item {
-            Item::Row(row) if style.json => record(&row.text, out)?,
-            _ if style.json => {}
-            item => renderer.item(&item, out)?,
-        }
-        Ok(())
-    })?;
+    // Whoever runs this can read the file, and may well be looking for a token that leaked.
+    let searched = Masker { reveal: true };
+    let (total, mut context) =
+        select(inputs, &query.filter, query.page, searched, |input, item| {
+            if several && current.replace(input.name().clone()).as_ref() != Some(input.name()) {
+                renderer = Renderer::new(style.options, style.numbered);
+                heading(input, out)?;
+            }
+            match item {
+                Item::Row(row) if style.json => record(&row.text, out)?,
+                _ if style.json => {}
+                item => renderer.item(&item, out)?,
+            }
+            Ok(())
+        })?;
     renderer.finish(out)?;
     match query.page.limit.map(|limit| query.page.offset.saturating_add(limit)) {
         Some(next) if next < total => context.warnings.push(super::text::more_rows(next, total)),

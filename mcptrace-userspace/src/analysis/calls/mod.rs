@@ -24,6 +24,8 @@ use crate::protocol::{Id, Kind, json};
 const BUDGET: u64 = 96 << 20;
 /// About what one open call costs apart from its text.
 const OVERHEAD: u64 = 640;
+/// With more calls open than this, activity is tied to none: each record would cost a search through them all.
+const MAX_CANDIDATES: usize = 4096;
 
 /// What a record is to its call.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -120,6 +122,9 @@ impl Calls {
 
     /// The open calls that a process, or one of its ancestors, is serving, oldest first.
     pub fn served_by(&self, pid: u32) -> Vec<&Call> {
+        if self.open().len() > MAX_CANDIDATES {
+            return Vec::new();
+        }
         let line = std::iter::successors(Some(pid), |pid| self.parents.get(pid).copied());
         let line: Vec<_> = line.take(32).collect();
         let serves = |call: &&Call| {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::calls::{Call, Outcome, time_of};
 use crate::analysis::inputs::Input;
+use crate::analysis::secrets::{Masker, readable};
 use crate::evidence::{Record, SessionId, Time};
 
 /// A call must pass each filter that is given, by any one of its values.
@@ -57,8 +58,9 @@ impl Filter {
         *self == Self::default()
     }
 
-    /// The input gives the day of a time that has none.
-    pub fn compile(&self, input: &Input) -> anyhow::Result<Matcher> {
+    /// The input gives the day of a time that has none. What the masker hides is not searched, so that someone who
+    /// may not see a secret cannot spell it out by asking.
+    pub fn compile(&self, input: &Input, masker: Masker) -> anyhow::Result<Matcher> {
         let start = input.header().and_then(|header| header.time);
         let time =
             |text: &Option<String>| text.as_deref().map(|text| parse_time(text, start)).transpose();
@@ -68,6 +70,7 @@ impl Filter {
             min_latency: self.min_latency.as_deref().map(parse_duration).transpose()?,
             text: self.text.as_deref().map(text_pattern).transpose()?,
             filter: self.clone(),
+            masker,
         })
     }
 }
@@ -118,6 +121,7 @@ fn text_pattern(text: &str) -> anyhow::Result<Regex> {
 
 #[derive(Default)]
 pub struct Matcher {
+    masker: Masker,
     filter: Filter,
     since: Option<Time>,
     until: Option<Time>,
@@ -151,7 +155,9 @@ impl Matcher {
     }
 
     pub fn finds(&self, bytes: &[u8]) -> bool {
-        self.text.as_ref().is_none_or(|text| text.is_match(bytes))
+        self.text.as_ref().is_none_or(|text| {
+            text.is_match(bytes) && text.is_match(self.masker.text(&readable(bytes)).as_bytes())
+        })
     }
 
     /// Whether a record that belongs to no call passes. None does where a filter asks about calls.

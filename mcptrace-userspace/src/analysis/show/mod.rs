@@ -64,7 +64,7 @@ pub fn messages(
     masker: Masker,
 ) -> anyhow::Result<Envelope<Vec<Brief>>> {
     let mut rows = Vec::new();
-    let (total, context) = select(inputs, &query.filter, query.page, |input, item| {
+    let (total, context) = select(inputs, &query.filter, query.page, masker, |input, item| {
         if let Item::Row(row) = item {
             rows.extend(brief(input, &row.entry, row.call.as_ref(), masker));
         }

@@ -7,6 +7,7 @@ use crate::analysis::calls::{Call, Role, Step, Visitor, walk};
 use crate::analysis::envelope::{Context, Page};
 use crate::analysis::inputs::Input;
 use crate::analysis::recent::Recent;
+use crate::analysis::secrets::Masker;
 use crate::evidence::{Entry, Process, Record, SessionId};
 
 /// The progress notifications that wait with one undecided call. Later ones are left out, with a warning.
@@ -37,6 +38,7 @@ struct Held {
 
 struct Selection<'a, F> {
     filter: &'a Filter,
+    masker: Masker,
     matcher: Matcher,
     page: Page,
     take: F,
@@ -56,11 +58,13 @@ pub fn select(
     inputs: &mut [Input],
     filter: &Filter,
     page: Page,
+    masker: Masker,
     take: impl FnMut(&Input, Item) -> anyhow::Result<()>,
 ) -> anyhow::Result<(usize, Context)> {
     let (matcher, held, sessions) = Default::default();
     let mut selection = Selection {
         filter,
+        masker,
         matcher,
         page,
         take,
@@ -138,7 +142,7 @@ impl<F: FnMut(&Input, Item) -> anyhow::Result<()>> Visitor for Selection<'_, F> 
     const KEEPS_TEXT: bool = true;
 
     fn begin(&mut self, input: &Input) -> anyhow::Result<()> {
-        self.matcher = self.filter.compile(input)?;
+        self.matcher = self.filter.compile(input, self.masker)?;
         self.sessions = Recent::default();
         Ok(())
     }

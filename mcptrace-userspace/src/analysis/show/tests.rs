@@ -44,6 +44,13 @@ fn a_match_brings_its_whole_call() {
 }
 
 #[test]
+fn a_masked_secret_cannot_be_guessed_by_searching() {
+    let login = || records![sent(0, r#""id":1,"method":"login","params":{"password":"hunter2"}"#)];
+    assert_eq!(found(login(), json!({"text": "password"})), [1]);
+    assert!(found(login(), json!({"text": "hunt"})).is_empty());
+}
+
+#[test]
 fn pages_join_up() {
     let pages = (0..3).flat_map(|page| {
         found(sample(), json!({"text": "jsonrpc", "offset": page * 2, "limit": 2}))

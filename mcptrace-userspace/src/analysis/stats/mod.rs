@@ -334,7 +334,7 @@ impl Totals {
 
 impl Visitor for Stats<'_> {
     fn begin(&mut self, input: &Input) -> anyhow::Result<()> {
-        self.matcher = self.query.filter.compile(input)?;
+        self.matcher = self.query.filter.compile(input, self.masker)?;
         Ok(())
     }
 

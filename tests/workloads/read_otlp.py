@@ -1,0 +1,30 @@
+"""Parses lines of OTLP JSON with the official protobuf definitions, and prints each span with its attributes flat."""
+
+import base64
+import json
+import sys
+
+from google.protobuf import json_format
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+
+def ids_as_base64(members):
+    """OTLP writes ids in hexadecimal, where protobuf's own JSON has Base64."""
+    for name in members.keys() & {"traceId", "spanId", "parentSpanId"}:
+        members[name] = base64.b64encode(bytes.fromhex(members[name])).decode()
+    return members
+
+
+def flat(attributes):
+    return {item.key: getattr(item.value, item.value.WhichOneof("value")) for item in attributes}
+
+
+for line in sys.stdin:
+    request = json_format.ParseDict(json.loads(line, object_hook=ids_as_base64), ExportTraceServiceRequest())
+    for group in request.resource_spans:
+        for span in (span for scope in group.scope_spans for span in scope.spans):
+            assert (len(span.trace_id), len(span.span_id)) == (16, 8)
+            ids = {"trace": span.trace_id.hex(), "span": span.span_id.hex(), "parent": span.parent_span_id.hex()}
+            took = span.end_time_unix_nano - span.start_time_unix_nano
+            facts = {"name": span.name, "nanos": took, "status": span.status.code, "why": span.status.message}
+            print(json.dumps(ids | facts | flat(group.resource.attributes) | flat(span.attributes)))
