@@ -137,10 +137,6 @@ impl Calls {
         calls
     }
 
-    pub fn session(&self, id: &SessionId) -> Option<&Arc<Session>> {
-        self.sessions.get(id)
-    }
-
     fn message(&mut self, seq: u64, message: &Message) -> Step<'_> {
         if self.open.weight > BUDGET {
             self.shed();
