@@ -1,6 +1,6 @@
 //! Whole-machine Windows images, from a builder that shares nothing with the reader.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use kdmp_parser::gxa::{Gpa, Gva};
 use kdmp_parser::parse::KernelDumpParser;
 use kdmp_parser::{phys, virt};
 use mcptrace_tests::windows::{Format, Layout, Planted, Ram, Scene};
-use mcptrace_tests::{assert_schema, mcptrace, messages, of_type, paths, read_records};
+use mcptrace_tests::{assert_schema, mcptrace, messages, of_type, paths, read_records, sha256};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
@@ -187,6 +187,34 @@ fn pids_filter_and_each_process_gets_a_file() {
     let mut expected = owners.map(|owner| planted(&scene, |pid| pid == owner));
     expected.sort();
     assert_eq!(split, expected);
+}
+
+#[test]
+fn compare_matches_a_trace_of_the_other_end_by_content() {
+    let scene = Scene::small(&Layout::WINDOWS_11, 113);
+    let sent = &scene.planted.iter().find(|copy| copy.encoding == "utf-16le").unwrap().text;
+    // The Linux server happens to have the pid of the Windows client.
+    let (pid, time) = (Scene::CLIENT, "2026-01-01T00:30:00.000000000Z");
+    let records = [
+        json!({"type": "header", "seq": 0, "format": 1, "source": "live", "time": time}),
+        json!({"type": "process", "seq": 1, "pid": pid, "comm": "python", "start_time": time}),
+        json!({"type": "message", "seq": 2, "kind": "request", "id": 2, "method": "tools/call", "raw": sent,
+            "length": sent.len(), "sha256": sha256(sent), "time": time, "session": "s1", "receiver": pid}),
+    ];
+    let live = NamedTempFile::new().unwrap();
+    fs::write(&live, records.map(|record| format!("{record}\n")).concat()).unwrap();
+    let file = image(&scene, Format::CrashBitmap);
+    let envelope = mcptrace!("compare", live.path(), file.path(), "--json").ok().json();
+    for row in envelope["data"].as_array().unwrap() {
+        if row["sha256"] == sha256(sent) {
+            assert_eq!([&row["verdict"], &row["reason"]], ["confirmed", "content_only"]);
+        } else {
+            assert_eq!(row["verdict"], "memory_only");
+        }
+    }
+    let distinct: BTreeSet<_> = scene.planted.iter().map(|copy| &copy.text).collect();
+    assert_eq!(envelope["pagination"]["total"], distinct.len());
+    assert!(envelope["warnings"].to_string().contains("experimental"), "{envelope}");
 }
 
 #[test]
