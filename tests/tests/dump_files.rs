@@ -283,12 +283,29 @@ fn many_hits_are_all_written_or_counted() {
     }
 }
 
-/// Starts on a sparse file that takes minutes to read, and waits until the sweep is past the message at its start.
-fn long_scan(folder: &TempDir) -> (File, Process) {
+/// A file that takes minutes to read, with a message at its start.
+fn sparse(folder: &TempDir) -> (File, PathBuf) {
     let path = folder.path().join("sparse");
     let file = File::create(&path).unwrap();
     file.set_len(256 << 30).unwrap();
     file.write_all_at(reply(1).as_bytes(), 100).unwrap();
+    (file, path)
+}
+
+#[test]
+fn a_long_scan_shows_its_progress_on_a_terminal() {
+    let folder = TempDir::new().unwrap();
+    let scan = format!("exec {:?} dump {:?}", binary(), sparse(&folder).1);
+    let mut terminal =
+        Process::spawn(cmd!("script", "-qec", scan, "/dev/null").env("TERM", "xterm"));
+    terminal.wait_for("the bar", |terminal| terminal.stdout().find("/256.00 GiB"));
+    terminal.send("\x03");
+    assert!(terminal.wait().ok().stdout.contains("stopped before its end"));
+}
+
+/// Starts on a sparse file, and waits until the sweep is past the message.
+fn long_scan(folder: &TempDir) -> (File, Process) {
+    let (file, path) = sparse(folder);
     let mut scan =
         Process::spawn(&mut cmd!(binary(), "dump", path, "-o", folder.path().join("out.jsonl")));
     scan.wait_for("the sweep to begin", |scan| {

@@ -83,7 +83,7 @@ fn running_processes_are_read_and_carry_on() {
         }
         let server = of_type(&records, "process")
             .into_iter()
-            .find(|process| process["pid"].to_string() == pids[1])
+            .find(|process| process["pid"] == session.server_pid())
             .unwrap();
         let stat = fs::read_to_string(format!("/proc/{}/stat", pids[1])).unwrap();
         assert_eq!(server["start_ticks"].to_string(), stat.split(' ').nth(21).unwrap());

@@ -11,10 +11,12 @@ use serde_json::{Value, json};
 use crate::ram::Ram;
 use crate::{attribution, dump, locations, summary};
 
+type Converter = fn(&Ram, &File);
+
 pub fn check(image: &Path, folder: &Path) {
     let (ram, expected, path) =
         (Ram::open(image), attribution(&dump(image)), folder.join("converted"));
-    let writers: [(&str, fn(&Ram, &File)); 4] =
+    let writers: [(&str, Converter); 4] =
         [("raw", raw), ("lime", lime), ("avml", avml), ("elf", vmcore)];
     for (container, write) in writers {
         let file = File::create(&path).unwrap();

@@ -275,15 +275,13 @@ fn check_kernel_core(guest: &Guest, folder: &Path) {
     let script = format!(
         "echo /tmp/core >/proc/sys/kernel/core_pattern; ulimit -c unlimited; sh <<'END' &\n{crash}\nEND\nwait; echo $!"
     );
-    let (pid, core) = (guest.run(&script).ok().stdout.trim().to_owned(), folder.join("core"));
+    let (pid, core) =
+        (guest.run(&script).ok().stdout.trim().parse::<u32>().unwrap(), folder.join("core"));
     guest.fetch("/tmp/core", &core);
     let records = dump(&core);
     assert_same_messages(
         &messages(&records),
         &[format!(r#"{{"jsonrpc":"2.0","id":{pid},"result":{{}}}}"#)],
     );
-    assert!(
-        locations(&records)
-            .all(|at| at["pid"].to_string() == pid && at["virtual_address"].is_string())
-    );
+    assert!(locations(&records).all(|at| at["pid"] == pid && at["virtual_address"].is_string()));
 }

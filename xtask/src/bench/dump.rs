@@ -10,6 +10,9 @@ use tempfile::TempDir;
 
 use super::{Bench, Target, interleave, peak_heap, time};
 
+/// The part of a generated file that has this number.
+type Unit = fn(u64) -> Vec<u8>;
+
 const HEAP: Target = Target::AtMost(256.0);
 
 pub fn run(bench: &mut Bench) -> Result<()> {
@@ -28,7 +31,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let path = fill(folder.path(), 1 << 30, |_| program.clone())?;
         beside_rg(bench, "plain file, 1 GiB", &path)?;
     }
-    let floods: [(&str, fn(u64) -> Vec<u8>); 2] = [
+    let floods: [(&str, Unit); 2] = [
         ("distinct messages", |id| {
             format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"t":"{id:0200}"}}}}"#).into()
         }),

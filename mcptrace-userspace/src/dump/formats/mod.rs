@@ -160,7 +160,10 @@ mod tests {
         #[test]
         fn damage_gives_an_error_or_no_more_than_was_there(
             which in 0usize..3,
-            changes in prop::collection::vec((0usize..120, prop_oneof![Just(0), Just(0xff), any::<u8>()], 1usize..9), 1..4),
+            changes in prop::collection::vec(
+                (0usize..120, prop_oneof![Just(0), Just(0xff), any::<u8>()], 1usize..9),
+                1..4,
+            ),
             cut in 0usize..400,
         ) {
             let mut bytes = samples()[which].clone();
