@@ -25,6 +25,9 @@ pub struct Args {
     /// Evidence from "mcptrace dump", or a memory image
     #[arg(required = true)]
     dump: Vec<PathBuf>,
+    /// A Volatility symbol file (.json or .json.xz), for an image of a Linux kernel with no BTF
+    #[arg(long, value_name = "ISF")]
+    symbols: Option<PathBuf>,
     /// List every row, the confirmed and live_only ones too
     #[arg(long)]
     all: bool,
@@ -46,7 +49,11 @@ Examples:
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let live = Input::open(&args.live)?;
-    let dumps = args.dump.iter().map(|path| evidence_of(path)).collect::<Result<_, _>>()?;
+    let dumps = args
+        .dump
+        .iter()
+        .map(|path| evidence_of(path, args.symbols.as_deref()))
+        .collect::<Result<_, _>>()?;
     let comparison = compare(live, dumps, Masker { reveal: args.reveal })?;
     let status = ExitCode::from(u8::from(comparison.found_something()));
     let all = args.all || args.page.offset > 0 || args.page.limit.is_some();
@@ -56,13 +63,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Opens evidence. Any other file is an image, and gives the evidence that `dump` would write of it.
-fn evidence_of(path: &Path) -> anyhow::Result<Input> {
+fn evidence_of(path: &Path, symbols: Option<&Path>) -> anyhow::Result<Input> {
     match Input::open(path) {
         Err(error)
             if matches!(error.downcast_ref(), Some(ReadError::NotEvidence)) && path != "-" => {}
         opened => return opened,
     }
-    let (mut options, mut records) = (dump::Options::default(), Vec::<Record>::new());
+    let symbols = symbols.map(dump::Symbols::load).transpose()?;
+    let mut options = dump::Options { symbols, ..dump::Options::default() };
+    let mut records = Vec::<Record>::new();
     let _bar =
         super::dump::show_progress(&mut options).with_finish(indicatif::ProgressFinish::AndClear);
     let counts = Scan::open(vec![dump::Input::Path(path.into())], &options)?.run(&mut records)?;

@@ -20,6 +20,8 @@ const EXCERPT: usize = 160;
 pub struct Image {
     /// Whether it is known to be of the capture's boot.
     pub same_boot: bool,
+    /// A capture is of Linux, so the pids of such an image are never the capture's.
+    pub is_windows: bool,
     /// When it was taken, or failing that when it was scanned, which was no earlier.
     pub latest_time: Option<Time>,
     /// The starts of its processes, by pid. Empty where they are unknown.
@@ -153,7 +155,9 @@ impl Reading<'_> {
             }
             self.paths.insert(input.path.clone(), self.images.len());
             let (same_boot, latest_time) = (boots.is_some(), input.time.or(header.time));
-            self.images.push(Image { same_boot, latest_time, ..Image::default() });
+            let is_windows = matches!(input.container.as_str(), "minidump" | "crashdump")
+                || input.system.as_ref().is_some_and(|system| system.starts_with("Windows"));
+            self.images.push(Image { same_boot, is_windows, latest_time, ..Image::default() });
         }
         Ok(())
     }
@@ -175,7 +179,7 @@ impl Reading<'_> {
         });
         for image in self.images_named(first, process.input.as_deref()) {
             image.processes.insert(process.pid, process.start_ticks);
-            image.tracer = image.tracer.or(is_tracer.then_some(process.pid));
+            image.tracer = image.tracer.or((is_tracer && !image.is_windows).then_some(process.pid));
         }
     }
 

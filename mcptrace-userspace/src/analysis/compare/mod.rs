@@ -152,6 +152,9 @@ pub fn compare(
         .with("counts", counts)
         .with("same_boot", memory.images.iter().all(|image| image.same_boot).then_some(true))
         .with("tracer_copies", memory.tracer_copies);
+    for image in dumps.iter().filter_map(Input::header).flat_map(|header| &header.inputs) {
+        context.warnings.extend(image.notes.iter().map(|note| format!("{}: {note}", image.path)));
+    }
     if memory.fragments.overflowed() {
         context.partial("fragment_limit", "there are too many fragments to match them all");
     }

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use super::capture::{Capture, Seen};
 use super::content::Content;
 use super::memory::{Copy, Held, Image, Memory};
-use super::{Reason, Row};
+use super::{Identity, Reason, Row};
 use crate::evidence::Digest;
 
 /// One row for each distinct content of either side. A conflict stands for both of its messages.
@@ -112,7 +112,7 @@ impl<'a> Rules<'a> {
             .filter(|copy| !self.may_be_tracers(copy))
         };
         let at_an_end = |copy: &&Copy| {
-            copy.owner.is_some_and(|owner| {
+            self.local_owner(copy).is_some_and(|owner| {
                 self.capture.is_end(owner, seen)
                     || (copy.in_pipe && self.capture.is_wrapper(owner, seen))
             })
@@ -127,7 +127,7 @@ impl<'a> Rules<'a> {
         // A text that cannot be read as a value cannot be said to have other values.
         held.content.value?;
         let witnesses = held.copies.iter().filter_map(|copy| {
-            let end = self.capture.find(copy.owner?)?;
+            let end = self.capture.find(self.local_owner(copy)?)?;
             (end.from_start && end.sessions.len() == 1 && !self.capture.has_gap(end))
                 .then_some((copy, end.identity))
         });
@@ -142,7 +142,10 @@ impl<'a> Rules<'a> {
 
     /// Why one copy's message may not have been seen. The copy with the least excuse decides its row.
     fn why_not_live(&self, copy: &Copy) -> Reason {
-        let Some(owner) = copy.owner else { return Reason::Unattributed };
+        if copy.owner.is_none() {
+            return Reason::Unattributed;
+        }
+        let Some(owner) = self.local_owner(copy) else { return Reason::ProcessNotTraced };
         match self.capture.find(owner).filter(|process| process.traced) {
             None if self.capture.header.targets.all => Reason::OutsideWindow,
             None => Reason::ProcessNotTraced,
@@ -172,7 +175,8 @@ impl<'a> Rules<'a> {
             image.latest_time.zip(seen.time).is_some_and(|(image, seen)| image < seen)
         };
         let lacks_the_ends = |image: &Image| {
-            !image.processes.is_empty()
+            !image.is_windows
+                && !image.processes.is_empty()
                 && !seen.ends.is_empty()
                 && !ends().any(|end| image.holds(end))
         };
@@ -206,6 +210,11 @@ impl<'a> Rules<'a> {
     fn taken_by_the_end(&self, image: &Image) -> bool {
         image.tracer.is_some()
             || image.latest_time.zip(self.capture.end).is_some_and(|(image, end)| image <= end)
+    }
+
+    /// The owner of a copy, where it could be a process of the capture.
+    fn local_owner(&self, copy: &Copy) -> Option<Identity> {
+        copy.owner.filter(|_| !self.image(copy).is_windows)
     }
 
     fn image(&self, copy: &Copy) -> &'a Image {
