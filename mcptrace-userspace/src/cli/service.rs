@@ -1,11 +1,44 @@
 //! `mcptrace service`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-#[command(hide = true)]
-pub struct Args {}
+use crate::output::print::say;
+use crate::serve::Config;
+use crate::serve::service::System;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("service is not part of this build")
+/// Install or remove the MCP server as a systemd service
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// Change the system under this folder, and start or stop nothing
+    #[arg(long, value_name = "DIR", global = true)]
+    root: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Write, enable and start a hardened unit
+    ///
+    /// The options are those of "mcptrace serve". By default it listens on 127.0.0.1:8931 and keeps its data in
+    /// /var/lib/mcptrace.
+    Install(Box<Config>),
+    /// Stop and remove the unit; the evidence is kept
+    Uninstall,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo mcptrace service install --allow-dir /srv/cases --profile capture
+  sudo mcptrace service uninstall";
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let system = System { root: args.root };
+    say(match args.action {
+        Action::Install(config) => system.install(*config)?,
+        Action::Uninstall => system.uninstall()?,
+    });
+    Ok(ExitCode::SUCCESS)
 }

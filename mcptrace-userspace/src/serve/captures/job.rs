@@ -1,0 +1,123 @@
+//! What a capture is of, and the worker's command line for it.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::analysis::secrets::Masker;
+use crate::serve::{Config, worker};
+
+/// Two requests with equal targets share a running capture.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    Attach {
+        pids: Vec<u32>,
+        host: Option<String>,
+    },
+    Launch {
+        command: Vec<String>,
+        input: Option<String>,
+    },
+    /// With no image, the running processes.
+    Scan {
+        image: Option<PathBuf>,
+        pids: Vec<u32>,
+    },
+}
+
+impl Target {
+    pub fn describe(&self, masker: Masker) -> Value {
+        match self {
+            Self::Attach { pids, host } => json!({"kind": "attach", "pids": pids, "host": host}),
+            Self::Launch { command, .. } => {
+                json!({"kind": "launch", "command": shown_command(command, masker)})
+            }
+            Self::Scan { image, pids } => {
+                json!({"kind": "scan", "image": image.as_deref().map(Path::to_string_lossy), "pids": pids})
+            }
+        }
+    }
+}
+
+/// A command line with its secrets masked, and its program named without its folder.
+pub fn shown_command(words: &[String], masker: Masker) -> Vec<String> {
+    let mut words = masker.command(words);
+    if let Some(program) = words.first_mut() {
+        *program = program_name(program).into();
+    }
+    words
+}
+
+pub fn program_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+pub struct Job {
+    pub target: Target,
+    /// The image of a scan, opened under the allowed folders.
+    pub image: Option<File>,
+    pub activity: bool,
+    pub duration: Duration,
+}
+
+impl Job {
+    /// Every value is joined to its flag or follows `--`, so that none can be read as an option.
+    pub fn command(&mut self, config: &Config, evidence: &Path) -> anyhow::Result<Command> {
+        let is_scan = matches!(self.target, Target::Scan { .. });
+        let mut command = worker::command(if is_scan { "dump" } else { "live" })?;
+        command.arg("--quiet").arg("--output").arg(evidence);
+        if !is_scan {
+            command.arg(format!("--duration={}s", self.duration.as_secs()));
+            command.arg(format!("--max-output={}", config.max_capture.0));
+            command.args(self.activity.then_some("--activity"));
+        }
+        let pid_options =
+            |pids: &[u32]| pids.iter().map(|pid| format!("--pid={pid}")).collect::<Vec<_>>();
+        match &self.target {
+            Target::Attach { pids, host } => {
+                command.args(pid_options(pids));
+                host.iter().for_each(|host| over_ssh(&mut command, host));
+            }
+            Target::Launch { command: words, input } => {
+                command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
+                command.args(launching_user(config).map(|user| format!("--user={user}")));
+                command.args(["--detach", "--"]).args(words);
+            }
+            Target::Scan { image, pids } => {
+                match image.as_ref().zip(self.image.take()) {
+                    Some((path, file)) => {
+                        command.arg(worker::IMAGE).arg("--name").arg(path).stdin(file)
+                    }
+                    None => command.arg("--running"),
+                };
+                command.args(pid_options(pids));
+            }
+        }
+        Ok(command)
+    }
+}
+
+/// `host` is one of the operator's, as `[USER@]HOST[:PORT]`.
+fn over_ssh(command: &mut Command, host: &str) {
+    let with_port = host.rsplit_once(':').filter(|(name, _)| !name.contains(':'));
+    command.arg(format!("--host={}", with_port.map_or(host, |(name, _)| name)));
+    command.args(with_port.map(|(_, port)| format!("--port={port}")));
+    worker::keep_environment(command, &["HOME", "USER", "SSH_AUTH_SOCK"]);
+    // Nobody is there to answer a prompt, so one must fail at once.
+    command.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");
+}
+
+#[cfg(unix)]
+fn launching_user(config: &Config) -> Option<String> {
+    let sudo_user = crate::evidence::file::sudo_user().map(|(uid, _)| uid).filter(|&uid| uid != 0);
+    let unprivileged = || sudo_user.map_or("nobody".into(), |uid| uid.to_string());
+    config.run_as.clone().or_else(|| (worker::user_id() == 0).then(unprivileged))
+}
+
+#[cfg(not(unix))]
+fn launching_user(_config: &Config) -> Option<String> {
+    None
+}

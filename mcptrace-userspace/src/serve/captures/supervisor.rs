@@ -1,0 +1,218 @@
+//! The thread that owns one capture's worker, from its start until it is reaped.
+
+use std::io::{Read, Write};
+use std::process::{Child, ChildStdin, Command, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::job::{Target, program_name};
+use super::store::{Capture, EVIDENCE, Folder, STDERR, STDOUT, State};
+use crate::analysis::secrets::Masker;
+use crate::evidence::Time;
+use crate::serve::data;
+use crate::serve::worker::{self, Signal};
+
+const POLL: Duration = Duration::from_millis(25);
+/// How often a growing file is announced.
+const ANNOUNCE: Duration = Duration::from_millis(500);
+/// How long a worker may take to attach, over ssh and on a busy machine.
+const TO_START: Duration = Duration::from_secs(60);
+/// How long a worker may run past its duration, and then how long it has to obey a signal.
+pub const GRACE: Duration = Duration::from_secs(5);
+/// A tracer stops itself at the size limit, with this much room for its last records.
+pub const SIZE_MARGIN: u64 = 1 << 20;
+
+/// How other threads steer and watch a supervisor.
+#[derive(Default)]
+pub struct Control {
+    pub stop: AtomicBool,
+    /// The worker has been reaped and the final state stored.
+    pub settled: AtomicBool,
+}
+
+pub struct Supervisor {
+    pub folder: Folder,
+    pub capture: Capture,
+    pub target: Target,
+    pub control: Arc<Control>,
+    pub most_bytes: u64,
+    pub masker: Masker,
+}
+
+/// The pipes of a worker, which a launched program keeps after the worker has gone.
+pub struct Pipes {
+    group: u32,
+    drains: [Option<JoinHandle<()>>; 2],
+    /// Its result holds the program's input open.
+    _feed: Option<JoinHandle<ChildStdin>>,
+}
+
+impl Supervisor {
+    /// Runs the worker to its end, and stores how that went.
+    pub fn run(&mut self, mut command: Command) -> Option<Pipes> {
+        let spawned = worker::spawn(&mut command);
+        drop(command);
+        let (pipes, error) = match spawned {
+            Ok(mut child) => {
+                let pipes = self.connect(&mut child);
+                let (status, forced) = self.watch(&mut child);
+                // Its last words are still on their way, unless a launched program holds the pipe.
+                wait_until(POLL * 10, || pipes.are_closed());
+                (Some(pipes), forced.or_else(|| self.failure(status?)))
+            }
+            Err(error) => (None, Some(format!("{error:#}"))),
+        };
+        self.capture.summary = self.folder.summary();
+        (self.capture.ended, self.capture.worker_pid) = (Some(Time::now()), None);
+        self.capture.error = error.map(|error| self.masker.text(&error).into_owned());
+        self.enter(if self.capture.error.is_some() { State::Failed } else { State::Done });
+        pipes
+    }
+
+    fn connect(&mut self, child: &mut Child) -> Pipes {
+        self.capture.worker_pid = Some(child.id());
+        let (launched, input) = match &self.target {
+            Target::Launch { input, .. } => (true, input.clone()),
+            _ => (false, None),
+        };
+        let feed = child.stdin.take().zip(input).map(|(mut pipe, text)| {
+            thread::spawn(move || {
+                let _ = pipe.write_all(text.as_bytes());
+                pipe
+            })
+        });
+        let stdout =
+            child.stdout.take().map(|pipe| drain(pipe, self.folder.clone(), STDOUT, launched));
+        let stderr = child.stderr.take().map(|pipe| drain(pipe, self.folder.clone(), STDERR, true));
+        // A scan has nothing to wait for. A tracer runs once its header shows the probes attached.
+        self.enter(if matches!(self.target, Target::Scan { .. }) {
+            State::Running
+        } else {
+            State::Starting
+        });
+        Pipes { group: child.id(), drains: [stdout, stderr], _feed: feed }
+    }
+
+    /// Waits for the worker. Gives its status, and why it was ended where that was against its will.
+    fn watch(&mut self, child: &mut Child) -> (Option<ExitStatus>, Option<String>) {
+        let (mut since, mut announced) = (Instant::now(), (Instant::now(), 0));
+        let overrun = loop {
+            if let Some(status) = child.try_wait().transpose() {
+                self.folder.announce(Some(EVIDENCE));
+                return (status.ok(), None);
+            }
+            let size = self.folder.size(EVIDENCE);
+            if size > 0 && self.capture.state == State::Starting {
+                since = Instant::now();
+                self.enter(State::Running);
+            }
+            if size != announced.1 && announced.0.elapsed() > ANNOUNCE {
+                announced = (Instant::now(), size);
+                self.folder.announce(Some(EVIDENCE));
+            }
+            let overrun = self.overrun(since.elapsed(), size);
+            if overrun.is_some() || self.control.stop.load(Ordering::Relaxed) {
+                break overrun;
+            }
+            thread::sleep(POLL);
+        };
+        worker::signal(child.id(), Signal::Finish);
+        let obeyed = wait_until(GRACE, || !matches!(child.try_wait(), Ok(None)));
+        let _ = child.kill();
+        let status = child.wait().ok();
+        self.folder.announce(Some(EVIDENCE));
+        (
+            status,
+            if obeyed {
+                overrun.map(String::from)
+            } else {
+                Some("the worker hung, and was killed".into())
+            },
+        )
+    }
+
+    fn overrun(&self, elapsed: Duration, size: u64) -> Option<&'static str> {
+        let duration = Duration::from_secs(self.capture.duration_seconds);
+        if size > self.most_bytes.saturating_add(SIZE_MARGIN) {
+            Some("its evidence passed the server's --max-capture")
+        } else if self.capture.state == State::Starting {
+            (elapsed > TO_START).then_some("the worker did not start in time")
+        } else {
+            (elapsed > duration.saturating_add(GRACE))
+                .then_some("the worker did not finish in time")
+        }
+    }
+
+    fn failure(&self, status: ExitStatus) -> Option<String> {
+        let sealed = self.folder.summary().is_some();
+        let failure = || worker::failure(status, &self.folder.tail(STDERR));
+        match &self.target {
+            // The status is the program's own, unless it says that the tracer failed.
+            Target::Launch { .. } if sealed && status.code() != Some(125) => None,
+            Target::Launch { command, .. } => {
+                Some(failure().replace(&command[0], program_name(&command[0])))
+            }
+            _ => (!sealed || status.code() == Some(2)).then(failure),
+        }
+    }
+
+    fn enter(&mut self, state: State) {
+        self.capture.state = state;
+        // With a full disk the old state stays, and reads as failed once the lock is released.
+        let _ = self.folder.save(&self.capture);
+    }
+}
+
+impl Pipes {
+    pub fn are_closed(&self) -> bool {
+        self.drains.iter().flatten().all(JoinHandle::is_finished)
+    }
+
+    /// Ends what the worker left running. While a pipe is open the group has a member, so its number is still ours.
+    pub fn end_holders(&self) {
+        for signal in [Signal::EndGroup, Signal::KillGroup] {
+            if !self.are_closed() {
+                worker::signal(self.group, signal);
+                wait_until(GRACE / 2, || self.are_closed());
+            }
+        }
+    }
+}
+
+/// Empties a pipe into a bounded log, so that its writer never blocks.
+fn drain(
+    mut pipe: impl Read + Send + 'static,
+    folder: Folder,
+    name: &'static str,
+    keep: bool,
+) -> JoinHandle<()> {
+    let path = folder.file(name);
+    if keep {
+        data::log_to(&path, b"");
+    }
+    thread::spawn(move || {
+        let (mut buffer, mut announced) = (vec![0; 64 << 10], None::<Instant>);
+        while let Ok(length @ 1..) = pipe.read(&mut buffer) {
+            data::log_to(&path, &buffer[..length]);
+            if announced.is_none_or(|time| time.elapsed() > ANNOUNCE) {
+                announced = Some(Instant::now());
+                folder.announce(Some(name));
+            }
+        }
+        folder.announce(Some(name));
+    })
+}
+
+/// Whether the condition came true in time.
+pub fn wait_until(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !condition() {
+        if start.elapsed() >= limit {
+            return false;
+        }
+        thread::sleep(POLL);
+    }
+    true
+}

@@ -1,0 +1,118 @@
+//! Opens the paths that clients name. Each is resolved by the kernel beneath a folder that was
+//! opened at the start, so no link leads out, whenever it was made.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use cap_std::fs::{Dir, OpenOptions};
+
+pub struct Allowed(Vec<Root>);
+
+struct Root {
+    dir: Dir,
+    /// As the operator wrote it, and with its links resolved.
+    names: [PathBuf; 2],
+}
+
+impl Allowed {
+    pub fn open(folders: &[PathBuf]) -> anyhow::Result<Self> {
+        let root = |folder: &PathBuf| -> io::Result<Root> {
+            let dir = Dir::open_ambient_dir(folder, cap_std::ambient_authority())?;
+            Ok(Root { dir, names: [std::path::absolute(folder)?, folder.canonicalize()?] })
+        };
+        let explain = |folder: &Path| {
+            format!("cannot allow {}; --allow-dir needs a folder that exists", folder.display())
+        };
+        folders
+            .iter()
+            .map(|folder| root(folder).with_context(|| explain(folder)))
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+
+    /// The folders, for a client to read.
+    pub fn list(&self) -> String {
+        self.0.iter().map(|root| root.names[0].to_string_lossy()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Opens a regular file, and gives its full path. A relative path is sought in each folder.
+    pub fn file(&self, name: &str) -> anyhow::Result<(File, PathBuf)> {
+        let path = Path::new(name);
+        ensure!(
+            !path.components().any(|part| part == Component::ParentDir),
+            "cannot read {name}: \"..\" is not allowed; give the plain path"
+        );
+        let mut outcome = None;
+        for root in &self.0 {
+            let inside = root.names.iter().find_map(|name| path.strip_prefix(name).ok());
+            let Some(inside) = inside.or(path.is_relative().then_some(path)) else { continue };
+            match open_regular(&root.dir, inside) {
+                Ok(file) => return Ok((file, root.names[1].join(inside))),
+                Err(error) if error.kind() == ErrorKind::NotFound && outcome.is_some() => {}
+                Err(error) => outcome = Some(error),
+            }
+        }
+        match outcome {
+            Some(error) => bail!("cannot read {name}: {error}; name a file under {}", self.list()),
+            None => bail!("cannot read {name}: it is outside the allowed folders, {}", self.list()),
+        }
+    }
+}
+
+fn open_regular(dir: &Dir, path: &Path) -> io::Result<File> {
+    let regular =
+        |is_file: bool| is_file.then_some(()).ok_or(io::Error::other("it is not a regular file"));
+    // Opening a device can set it off, so look first. The second look is the one that binds.
+    regular(dir.metadata(Path::new(".").join(path))?.is_file())?;
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    cap_std::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NONBLOCK | libc::O_NOCTTY);
+    let file = dir.open_with(path, options.read(true))?.into_std();
+    regular(file.metadata()?.is_file())?;
+    Ok(file)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn a_link_swapped_in_never_gives_the_outside_file() {
+        let top = tempfile::tempdir().unwrap();
+        let [inside, secret, spare] =
+            ["inside", "secret", "spare"].map(|name| top.path().join(name));
+        fs::create_dir(&inside).unwrap();
+        fs::write(&secret, "outside").unwrap();
+        let allowed = Allowed::open(std::slice::from_ref(&inside)).unwrap();
+        let (done, mut escapes) = (AtomicBool::new(false), 0);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    fs::write(&spare, "inside").unwrap();
+                    fs::rename(&spare, inside.join("file")).unwrap();
+                    symlink("../secret", &spare).unwrap();
+                    fs::rename(&spare, inside.join("file")).unwrap();
+                }
+            });
+            let (mut opened, mut refused) = (0, 0);
+            while opened < 2000 || refused < 2000 {
+                match allowed.file("file") {
+                    Ok((file, _)) => {
+                        opened += 1;
+                        escapes +=
+                            usize::from(io::read_to_string(file).ok().as_deref() != Some("inside"));
+                    }
+                    Err(_) => refused += 1,
+                }
+            }
+            done.store(true, Ordering::Relaxed);
+        });
+        assert_eq!(escapes, 0);
+    }
+}

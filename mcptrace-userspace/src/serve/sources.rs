@@ -1,0 +1,102 @@
+//! Opens what a query names: a capture, an evidence file, or an image, which a worker scans for the one call.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Seek;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use serde_json::Value;
+
+use super::captures::store::{Capture, EVIDENCE, Folder};
+use super::{Server, worker};
+use crate::analysis::envelope::Context;
+use crate::analysis::inputs::Input;
+use crate::evidence::ReadError;
+
+const MOST_INPUTS: usize = 32;
+/// How long a worker may serve one call. Clients give up well before.
+const CALL_LIMIT: Duration = Duration::from_secs(600);
+
+pub enum Source {
+    Evidence(Box<Input>),
+    Image(File),
+}
+
+/// The inputs of one call.
+pub struct Sources<'a> {
+    server: &'a Server,
+    tool: &'a str,
+    captures: Vec<Capture>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(server: &'a Server, tool: &'a str) -> Self {
+        Self { server, tool, captures: Vec::new() }
+    }
+
+    pub fn source(&mut self, name: &str) -> anyhow::Result<Source> {
+        if Folder::is_id(name) {
+            return Ok(Source::Evidence(self.capture(name)?.into()));
+        }
+        let (mut file, _) = self.server.allowed.file(name)?;
+        match Input::new(name, file.try_clone()?) {
+            Err(error) if matches!(error.downcast_ref(), Some(ReadError::NotEvidence)) => {
+                file.rewind()?;
+                Ok(Source::Image(file))
+            }
+            input => Ok(Source::Evidence(input?.into())),
+        }
+    }
+
+    pub fn open(&mut self, name: &str) -> anyhow::Result<Input> {
+        match self.source(name)? {
+            Source::Evidence(input) => Ok(*input),
+            Source::Image(file) => {
+                let mut command = worker::command("dump")?;
+                command.args([worker::IMAGE, "--json", &format!("--name={name}")]);
+                Input::new(name, self.output(command, Some(file))?)
+            }
+        }
+    }
+
+    pub fn open_all(&mut self, names: &[String]) -> anyhow::Result<Vec<Input>> {
+        ensure!(
+            (1..=MOST_INPUTS).contains(&names.len()),
+            "give 1 to {MOST_INPUTS} inputs: capture ids or paths"
+        );
+        ensure!(HashSet::<_>::from_iter(names).len() == names.len(), "name each input once");
+        names.iter().map(|name| self.open(name)).collect()
+    }
+
+    /// Runs a worker for this call.
+    pub fn output(
+        &self,
+        command: std::process::Command,
+        image: Option<File>,
+    ) -> anyhow::Result<worker::Output> {
+        worker::Output::of(command, image, CALL_LIMIT.min(self.server.config.max_duration))
+    }
+
+    /// Adds what the captures among the inputs are known to lack.
+    pub fn qualify(&self, context: &mut Context) {
+        self.captures.iter().for_each(|capture| capture.qualify(context));
+    }
+
+    fn capture(&mut self, id: &str) -> anyhow::Result<Input> {
+        let folder = self.server.captures.folder(id)?;
+        let capture = folder.load()?;
+        if folder.size(EVIDENCE) == 0 {
+            match capture.error {
+                Some(error) => bail!("capture {id} failed before it had any evidence: {error}"),
+                None => {
+                    bail!("capture {id} has no evidence yet; wait for it with the captures tool")
+                }
+            }
+        }
+        folder.note(self.tool, Value::Null);
+        self.captures.retain(|known| known.id != id);
+        self.captures.push(capture);
+        Input::new(id, File::open(folder.file(EVIDENCE))?)
+    }
+}
