@@ -20,8 +20,11 @@ pub fn source_hash() -> String {
         let entries = fs::read_dir(paths::root().join(folder)).expect("a source folder");
         files.extend(entries.map(|entry| entry.expect("a source file").path()));
     }
-    files.extend(["Cargo.toml", "Cargo.lock"].map(|name| paths::root().join("mcptrace-ebpf").join(name)));
+    files.extend(
+        ["Cargo.toml", "Cargo.lock"].map(|name| paths::root().join("mcptrace-ebpf").join(name)),
+    );
     files.sort();
-    let hashes: Vec<_> = files.iter().map(|file| sha256(&fs::read(file).expect("a source file"))).collect();
-    sha256(hashes.concat().as_bytes())
+    let hashes: Vec<_> =
+        files.iter().map(|file| sha256(fs::read(file).expect("a source file"))).collect();
+    sha256(hashes.concat())
 }

@@ -1,0 +1,1 @@
+//! The events of `--activity` and `diagnose`.

@@ -1,0 +1,107 @@
+//! All that depends on x86-64: registers, calling conventions and system call numbers.
+
+/// `struct pt_regs`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Registers {
+    r15: u64,
+    r14: u64,
+    r13: u64,
+    r12: u64,
+    bp: u64,
+    bx: u64,
+    r11: u64,
+    r10: u64,
+    r9: u64,
+    r8: u64,
+    ax: u64,
+    cx: u64,
+    dx: u64,
+    si: u64,
+    di: u64,
+    orig_ax: u64,
+    ip: u64,
+    cs: u64,
+    flags: u64,
+    sp: u64,
+}
+
+/// The run of [`Registers`] that describes a system call. The kernel keeps it unchanged until the call returns.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Syscall {
+    r10: u64,
+    r9: u64,
+    r8: u64,
+    ax: u64,
+    cx: u64,
+    dx: u64,
+    si: u64,
+    di: u64,
+    orig_ax: u64,
+    ip: u64,
+    cs: u64,
+}
+
+impl Syscall {
+    /// Where it begins in [`Registers`].
+    pub const OFFSET: u32 = core::mem::offset_of!(Registers, r10) as u32;
+
+    pub fn number(&self) -> u64 {
+        self.orig_ax
+    }
+
+    pub fn arguments(&self) -> [u64; 6] {
+        [self.di, self.si, self.dx, self.r10, self.r8, self.r9]
+    }
+
+    /// Whether 32-bit code made it, with other numbers and registers.
+    pub fn is_compat(&self) -> bool {
+        self.cs as u16 == 0x23
+    }
+}
+
+impl Registers {
+    pub fn c_arguments(&self) -> [u64; 4] {
+        [self.di, self.si, self.dx, self.cx]
+    }
+
+    /// The first result, in C and in Go.
+    pub fn result(&self) -> u64 {
+        self.ax
+    }
+
+    pub fn go_arguments(&self) -> [u64; 2] {
+        [self.ax, self.bx]
+    }
+
+    pub fn goroutine(&self) -> u64 {
+        self.r14
+    }
+
+    /// At a return instruction: where a Go function spills its register arguments, above the return address.
+    pub fn go_spill_area(&self) -> u64 {
+        self.sp + 8
+    }
+}
+
+pub mod call {
+    pub const READ: u64 = 0;
+    pub const WRITE: u64 = 1;
+    pub const CLOSE: u64 = 3;
+    pub const MMAP: u64 = 9;
+    pub const READV: u64 = 19;
+    pub const WRITEV: u64 = 20;
+    pub const SENDFILE: u64 = 40;
+    pub const SENDTO: u64 = 44;
+    pub const RECVFROM: u64 = 45;
+    pub const SENDMSG: u64 = 46;
+    pub const RECVMSG: u64 = 47;
+    pub const SPLICE: u64 = 275;
+    pub const TEE: u64 = 276;
+    pub const VMSPLICE: u64 = 278;
+    pub const RECVMMSG: u64 = 299;
+    pub const SENDMMSG: u64 = 307;
+    pub const PREADV2: u64 = 327;
+    pub const PWRITEV2: u64 = 328;
+}

@@ -1,0 +1,135 @@
+//! The system calls that move stream data.
+//!
+//! Arguments are taken from the registers at exit: an idle server is already blocked in `read` when the tracer
+//! attaches, and a hook that saved them on entry would lose its first request.
+
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use mcptrace_common::{Ended, Head, flag, kind};
+
+use crate::arch::{Syscall, call};
+use crate::copy::{self, Cursor, MESSAGE_IOVECS, Source};
+use crate::events::{self, URGENT, lazily, report};
+use crate::kernel::{Result, offset, read, read_user};
+use crate::{process, streams};
+
+const EPIPE: i64 = -32;
+const ECONNRESET: i64 = -104;
+const PROT_EXEC: u64 = 4;
+const MSG_TRUNC: u64 = 0x20;
+/// `MSG_OOB`, `MSG_PEEK` and `MSG_ERRQUEUE`: the call takes nothing from the stream.
+const OFF_STREAM: u64 = 0x1 | 0x2 | 0x2000;
+
+#[raw_tracepoint(tracepoint = "sys_exit")]
+pub fn io_exit(context: RawTracePointContext) -> i32 {
+    let Some(pid) = process::target() else { return 0 };
+    report(try_exit(pid, context.arg(0), context.arg(1)))
+}
+
+#[inline(always)]
+fn try_exit(pid: u32, registers: u64, result: i64) -> Result {
+    let syscall: Syscall = read(registers, Syscall::OFFSET)?;
+    if syscall.is_compat() {
+        process::report_compat(pid);
+        return Ok(());
+    }
+    if result < 0 && result != EPIPE && result != ECONNRESET {
+        return Ok(());
+    }
+    let [fd, data, third, fourth, fifth, _] = syscall.arguments();
+    let (fd, moved) = (fd as i32, result as u64);
+    let vector = |iovec| Source { iovec, remaining: moved, ..Source::default() };
+    let (source, options) = match syscall.number() {
+        call::READ | call::WRITE if third != 0 => (Source::buffer(data, moved), 0),
+        call::RECVFROM | call::SENDTO if third != 0 => (Source::buffer(data, moved), fourth),
+        call::READV | call::WRITEV | call::PREADV2 | call::PWRITEV2 => (vector(data), 0),
+        // If the header cannot be read, neither can iovec 0, and the bytes count as lost.
+        call::RECVMSG | call::SENDMSG => {
+            (vector(read_user(data + MESSAGE_IOVECS).unwrap_or(0)), third)
+        }
+        call::RECVMMSG | call::SENDMMSG => {
+            (Source { message: data, messages: moved, ..Source::default() }, fourth)
+        }
+        call::SENDFILE | call::SPLICE | call::TEE | call::VMSPLICE if result > 0 => {
+            let (from, to) = match syscall.number() {
+                call::SPLICE => (fd, third as i32),
+                call::TEE => (-1, data as i32),
+                _ => (-1, fd),
+            };
+            spliced(pid, from, 0, moved);
+            spliced(pid, to, flag::WRITE, moved);
+            return Ok(());
+        }
+        call::CLOSE => {
+            streams::closed(pid, fd);
+            return Ok(());
+        }
+        call::MMAP if third & PROT_EXEC != 0 && fifth as i32 >= 0 => {
+            events::send(&events::head(kind::MAPPED, 0, pid, -1), URGENT);
+            return Ok(());
+        }
+        _ => return Ok(()),
+    };
+    let writes = matches!(
+        syscall.number(),
+        call::WRITE | call::SENDTO | call::WRITEV | call::PWRITEV2 | call::SENDMSG | call::SENDMMSG
+    );
+    if options & OFF_STREAM != 0 || (writes && result == 0) {
+        return Ok(());
+    }
+    let kind = if options & MSG_TRUNC != 0 && !writes { kind::UNREADABLE } else { kind::DATA };
+    let head = events::head(kind, if writes { flag::WRITE } else { 0 }, pid, fd);
+    let mut cursor = Cursor { head, entered: 0, source };
+    if result <= 0 {
+        hung_up(&cursor.head);
+    } else if let Some(stream) = streams::find_wanted(&cursor.head)? {
+        stream.hung_up = 0;
+        copy::copy(stream, &mut cursor);
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn hung_up(head: &Head) {
+    if let Ok(Some(stream)) = streams::find(head)
+        && stream.hung_up == 0
+    {
+        let flags = head.flags | streams::class_flag(stream);
+        let event =
+            Ended { head: Head { kind: kind::HUNG_UP, flags, ..*head }, stream: stream.stream };
+        stream.hung_up = events::send(&event, lazily()).into();
+    }
+}
+
+#[inline(never)]
+fn spliced(pid: u32, fd: i32, flags: u16, length: u64) {
+    let head = events::head(kind::SPLICED, flags, pid, fd);
+    if let Ok(Some(stream)) = streams::find_wanted(&head) {
+        copy::skip(stream, head, length);
+    }
+}
+
+#[raw_tracepoint(tracepoint = "io_uring_file_get")]
+pub fn io_uring_use(context: RawTracePointContext) -> i32 {
+    let Some(pid) = process::target() else { return 0 };
+    report(try_uring(pid, context.arg(0), context.arg(1)))
+}
+
+/// Says, once for a stream, that its bytes move where no system call shows them.
+#[inline(always)]
+fn try_uring(pid: u32, request: u64, fd: i32) -> Result {
+    // The values of `enum io_uring_op`: the read and recv families, then the write and send families.
+    let flags = match read::<u8>(request, offset!(uring_opcode))? {
+        1 | 4 | 10 | 22 | 27 | 49 | 58 | 60 => 0,
+        2 | 5 | 9 | 23 | 26 | 47 | 48 | 61 => flag::WRITE,
+        _ => return Ok(()),
+    };
+    let head = events::head(kind::IO_URING, flags, pid, fd);
+    if let Ok(Some(stream)) = streams::find_wanted(&head)
+        && stream.io_uring == 0
+    {
+        stream.io_uring = 1;
+        copy::skip(stream, head, 0);
+    }
+    Ok(())
+}

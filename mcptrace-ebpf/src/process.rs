@@ -1,0 +1,180 @@
+//! Which processes are targets, and their forks, execs and exits.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap};
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::warn;
+use mcptrace_common::{MAX_ARGUMENTS, Task, counter, kind};
+
+use crate::events::{self, EVENTS, URGENT, count, lazily, report};
+use crate::kernel::{Result, current_task, offset, read, setting};
+
+/// Pids as the tracer sees them.
+#[map]
+static TARGETS: HashMap<u32, u8> = HashMap::with_max_entries(32768, 0);
+
+/// The processes whose 32-bit calls have been reported.
+#[map]
+static COMPAT: LruHashMap<u32, u8> = LruHashMap::with_max_entries(1024, 0);
+
+/// How deep the tracer's pid namespace lies. Userspace cannot find that out; the first process seen in it tells.
+#[map]
+static TRACER_LEVEL: Array<u32> = Array::with_max_entries(1, 0);
+
+/// `struct upid`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Number {
+    pid: u32,
+    namespace: u64,
+}
+
+/// The `struct pid` of a task's process, and the level of the process's own namespace.
+#[inline(always)]
+fn identity(task: u64) -> Result<(u64, u32)> {
+    let pid = read(read(task, offset!(task_leader))?, offset!(task_pid))?;
+    Ok((pid, read(pid, offset!(pid_level))?))
+}
+
+#[inline(always)]
+fn number(identity: u64, level: u32) -> Result<Number> {
+    read(identity + u64::from(level) * size_of::<Number>() as u64, offset!(pid_numbers))
+}
+
+/// A task's process id as the tracer sees it; 0 where the tracer cannot see it.
+#[inline(never)]
+pub fn visible_pid(task: u64) -> u32 {
+    let find = || -> Result<u32> {
+        let (identity, own_level) = identity(task)?;
+        if setting!(pid_namespace) == 0 {
+            return Ok(number(identity, 0)?.pid);
+        }
+        let Some(known) = TRACER_LEVEL.get_ptr_mut(0) else { return Ok(0) };
+        // SAFETY: array entries live as long as the map, and every writer stores the same value.
+        let known = unsafe { &mut *known };
+        let level = if *known == 0 { own_level } else { *known };
+        if level > own_level {
+            return Ok(0);
+        }
+        let number = number(identity, level)?;
+        if read::<u32>(number.namespace, offset!(pid_namespace_inode))? != setting!(pid_namespace) {
+            return Ok(0);
+        }
+        *known = level;
+        Ok(number.pid)
+    };
+    find().unwrap_or(0)
+}
+
+/// The current process's pid if it is a target. Every system call on the machine pays for this.
+#[inline(always)]
+pub fn target() -> Option<u32> {
+    let pid = match setting!(pid_namespace) {
+        0 => (bpf_get_current_pid_tgid() >> 32) as u32,
+        _ => visible_pid(current_task()),
+    };
+    let traced = match setting!(all) {
+        0 => TARGETS.get_ptr(pid).is_some(),
+        _ => pid != 0 && pid != setting!(tracer_pid),
+    };
+    traced.then_some(pid)
+}
+
+/// Says, once for a process, that its calls cannot be read.
+#[inline(always)]
+pub fn report_compat(pid: u32) {
+    if COMPAT.insert(pid, 1, BPF_NOEXIST.into()).is_ok() {
+        events::send(&events::head(kind::COMPAT, 0, pid, -1), lazily());
+    }
+}
+
+#[inline(always)]
+fn describe(kind: u16, pid: u32, task: u64) -> Result<Task> {
+    let leader = read(task, offset!(task_leader))?;
+    let (identity, level) = identity(task)?;
+    Ok(Task {
+        head: events::head(kind, 0, pid, -1),
+        start: read(leader, offset!(task_start))?,
+        comm: read(leader, offset!(task_comm))?,
+        ppid: visible_pid(read(task, offset!(task_parent))?),
+        uid: read(read(task, offset!(task_cred))?, offset!(cred_uid))?,
+        own_pid: number(identity, level)?.pid,
+        status: read(task, offset!(task_exit_code))?,
+        arguments: 0,
+    })
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+pub fn process_fork(context: RawTracePointContext) -> i32 {
+    report(try_fork(&context))
+}
+
+#[inline(always)]
+fn try_fork(context: &RawTracePointContext) -> Result {
+    let child: u64 = context.arg(1);
+    if setting!(children) == 0
+        || target().is_none()
+        || read::<u64>(child, offset!(task_leader))? != child
+    {
+        return Ok(());
+    }
+    let pid = visible_pid(child);
+    if setting!(all) == 0 && TARGETS.insert(pid, 1, 0).is_err() {
+        count(counter::UNTRACED_CHILDREN, 1);
+        warn!(context, "process {} is not traced: there are too many targets", pid);
+        return Ok(());
+    }
+    events::send(&describe(kind::FORK, pid, child)?, lazily());
+    Ok(())
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+pub fn process_exec(_: RawTracePointContext) -> i32 {
+    report(try_exec())
+}
+
+/// The arguments are copied here because a short-lived process is gone before userspace could ask `/proc`.
+#[inline(always)]
+fn try_exec() -> Result {
+    let Some(pid) = target() else { return Ok(()) };
+    let _ = COMPAT.remove(pid);
+    let mut task = describe(kind::EXEC, pid, current_task())?;
+    let memory = read(current_task(), offset!(task_mm))?;
+    let start: u64 = read(memory, offset!(mm_arg_start))?;
+    let length = (read::<u64>(memory, offset!(mm_arg_end))? - start).min(MAX_ARGUMENTS as u64);
+    let Some(mut entry) = EVENTS.reserve_bytes(size_of::<Task>() + MAX_ARGUMENTS, 0) else {
+        count(counter::LOST_EVENTS, 1);
+        return Ok(());
+    };
+    let event = entry.as_mut_ptr().cast::<Task>();
+    // SAFETY: the entry is aligned, and holds a `Task` and `MAX_ARGUMENTS` bytes.
+    unsafe {
+        if bpf_probe_read_user(event.add(1).cast(), length as u32, start as _) == 0 {
+            task.arguments = length;
+        }
+        event.write(task);
+    }
+    entry.submit(URGENT);
+    Ok(())
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+pub fn process_exit(_: RawTracePointContext) -> i32 {
+    report(try_exit())
+}
+
+#[inline(always)]
+fn try_exit() -> Result {
+    let Some(pid) = target() else { return Ok(()) };
+    if read::<u32>(read(current_task(), offset!(task_signal))?, offset!(signal_live))? != 0 {
+        return Ok(());
+    }
+    // The event goes first: once the table is empty, userspace drains the ring for the last time.
+    let sent = describe(kind::EXIT, pid, current_task()).map(|task| events::send(&task, lazily()));
+    let _ = TARGETS.remove(pid);
+    let _ = COMPAT.remove(pid);
+    sent.map(drop)
+}
