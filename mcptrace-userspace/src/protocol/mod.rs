@@ -2,12 +2,16 @@
 
 #[cfg(test)]
 pub mod cases;
-#[cfg(any(live, test))]
+#[cfg(live)]
 pub mod framing;
+#[cfg(live)]
+pub mod http;
 pub mod json;
 pub mod mcp;
 mod message;
 pub mod scanner;
+#[cfg(live)]
+pub mod wire;
 
 pub use message::{Envelope, Fault, Id, Kind};
 

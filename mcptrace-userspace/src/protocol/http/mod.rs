@@ -1,0 +1,43 @@
+//! HTTP, as far as it carries MCP: one end's view of one connection, in both directions.
+
+mod body;
+mod encoding;
+mod head;
+mod one;
+mod sse;
+mod two;
+
+pub use head::Head;
+pub use one::Http1;
+pub use two::Http2;
+
+use super::framing::Frame;
+
+/// An exchange on its connection: HTTP/2's stream id, or HTTP/1's count.
+pub type Key = u32;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    /// The head of a request, or of a final response.
+    Head(Box<Head>),
+    Frame(Frame),
+    /// The URL that the legacy SSE transport posts its messages to.
+    Endpoint(String),
+    /// The event stream has ids, so a client may resume it elsewhere.
+    Resumable,
+    /// The response is complete, or its sender reset the exchange.
+    End,
+    /// Something of the exchange cannot be read: a gap's reason and detail.
+    Missed(&'static str, &'static str),
+}
+
+/// Receives the direction (0 or 1), the exchange and a part of it.
+pub type Emit<'a> = &'a mut dyn FnMut(usize, Key, Part);
+
+/// The longest head, or HTTP/2 header block.
+const MAX_HEAD: usize = 256 << 10;
+/// The most exchanges under way on one connection.
+const MAX_OPEN: usize = 4096;
+
+#[cfg(test)]
+mod tests;

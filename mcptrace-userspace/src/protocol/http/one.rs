@@ -1,0 +1,336 @@
+//! HTTP/1.0 and 1.1: heads, and the three ways in which a body is delimited.
+
+use std::collections::VecDeque;
+
+use super::body::Body;
+use super::{Emit, Head, Key, MAX_HEAD, MAX_OPEN, Part, sse};
+use crate::protocol::Limits;
+
+const MAX_HEADERS: usize = 256;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    /// The place in the stream is not known. A later call may begin with something that tells it.
+    #[default]
+    Adrift,
+    Head,
+    Length(u64),
+    UntilClose,
+    ChunkSize,
+    Chunk(u64),
+    ChunkEnd,
+    Trailers,
+}
+
+#[derive(Default)]
+struct Half {
+    state: State,
+    /// An unfinished head, chunk size or trailer.
+    line: Vec<u8>,
+    key: Key,
+    body: Option<Body>,
+    responds: bool,
+}
+
+pub struct Http1 {
+    halves: [Half; 2],
+    /// The requests that wait for a response, and whether each was a `HEAD`.
+    waiting: VecDeque<(Key, bool)>,
+    /// A response that came ahead of its request, as one can where different threads write and read.
+    early: Option<Key>,
+    last_key: Key,
+    limits: Limits,
+}
+
+impl Http1 {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            halves: Default::default(),
+            waiting: VecDeque::new(),
+            early: None,
+            last_key: 0,
+            limits,
+        }
+    }
+
+    /// Whether the bytes of a call show that the connection is HTTP/1.
+    pub fn recognises(bytes: &[u8]) -> bool {
+        opens_head(bytes) || opens_event_chunk(bytes)
+    }
+
+    /// Whether the bytes are too few to tell, and could become a head.
+    pub fn may_recognise(bytes: &[u8]) -> bool {
+        let partial = |word: &&str| word.bytes().zip(bytes).all(|(a, b)| a == *b);
+        bytes.len() < 16 && FIRST_WORDS.iter().any(partial)
+    }
+
+    pub fn held(&self) -> usize {
+        self.halves
+            .iter()
+            .map(|half| half.line.len() + half.body.as_ref().map_or(0, Body::held))
+            .sum()
+    }
+
+    /// `call_start` says that the bytes begin a system call's, which is where a lost place can be found again.
+    pub fn push(&mut self, way: usize, mut bytes: &[u8], call_start: bool, emit: Emit) {
+        if self.halves[way].state == State::Adrift
+            && !(call_start && self.find_place(way, bytes, emit))
+        {
+            return self.with_body(way, emit, |body, emit| body.push(bytes, emit));
+        }
+        while !bytes.is_empty() {
+            let used = match self.halves[way].state {
+                State::Adrift => return,
+                State::Head => self.head(way, bytes, emit),
+                State::ChunkSize | State::ChunkEnd | State::Trailers => {
+                    self.chunk_line(way, bytes, emit)
+                }
+                State::Length(left) | State::Chunk(left) => self.content(way, bytes, left, emit),
+                State::UntilClose => self.content(way, bytes, u64::MAX, emit),
+            };
+            bytes = &bytes[used..];
+        }
+    }
+
+    /// Applies an action to the body that is under way in one direction.
+    pub fn with_body(
+        &mut self,
+        way: usize,
+        emit: Emit,
+        act: impl FnOnce(&mut Body, &mut dyn FnMut(Part)),
+    ) {
+        let half = &mut self.halves[way];
+        if let Some(body) = &mut half.body {
+            act(body, &mut |part| emit(way, half.key, part));
+        }
+    }
+
+    pub fn idle(&mut self, way: usize, emit: Emit) {
+        self.with_body(way, emit, Body::idle);
+    }
+
+    pub fn shed(&mut self, way: usize, emit: Emit) {
+        self.with_body(way, emit, Body::shed);
+    }
+
+    /// `bytes` of one direction were not seen.
+    pub fn lose(&mut self, way: usize, bytes: u64, emit: Emit) {
+        self.with_body(way, emit, Body::cut);
+        let half = &mut self.halves[way];
+        match half.state {
+            State::Length(left) | State::Chunk(left) if bytes <= left => {
+                self.consume(way, bytes, emit)
+            }
+            State::UntilClose => {}
+            _ => {
+                *half = Half::default();
+                self.waiting.clear();
+            }
+        }
+    }
+
+    /// One direction has closed.
+    pub fn end(&mut self, way: usize, emit: Emit) {
+        let half = &mut self.halves[way];
+        // Only a body that is delimited by the close ends well here; the caller sees to the rest.
+        half.responds &= half.state == State::UntilClose;
+        self.end_body(way, emit);
+    }
+
+    fn find_place(&mut self, way: usize, bytes: &[u8], emit: Emit) -> bool {
+        if opens_head(bytes) || Self::may_recognise(bytes) {
+            self.end_body(way, emit);
+            return true;
+        }
+        let chunked = opens_event_chunk(bytes);
+        if self.halves[way].body.is_none()
+            && (chunked || bytes.starts_with(b"{") || sse::opens_event(bytes))
+        {
+            // A body whose head was not seen.
+            self.last_key = self.last_key.wrapping_add(1);
+            let half = &mut self.halves[way];
+            (half.key, half.responds) = (self.last_key, false);
+            half.body = Some(Body::new(None, self.limits, &mut |_| {}));
+        }
+        if chunked {
+            self.halves[way].state = State::ChunkSize;
+        }
+        chunked
+    }
+
+    fn head(&mut self, way: usize, bytes: &[u8], emit: Emit) -> usize {
+        let line = &mut self.halves[way].line;
+        let before = line.len();
+        let taken = &bytes[..bytes.len().min(MAX_HEAD - before)];
+        // The head is parsed once, when its blank line has come, so a head sent a byte at a time costs no more.
+        let ends_head = |at: &usize| {
+            let earlier = taken[..*at].iter().rev().chain(line.iter().rev()).take(2);
+            earlier.skip_while(|byte| **byte == b'\r').next() == Some(&b'\n')
+        };
+        let end = memchr::memchr_iter(b'\n', taken).find(ends_head).map(|at| at + 1);
+        line.extend(&taken[..end.unwrap_or(taken.len())]);
+        let Some(end) = end else {
+            if line.len() == MAX_HEAD {
+                self.give_up(way, "an HTTP head is longer than 256 KiB", emit);
+            }
+            return taken.len();
+        };
+        let text = std::mem::take(line);
+        match parse_head(text.trim_ascii_start()) {
+            Some(head) => self.begin(way, head, emit),
+            None if text.trim_ascii().is_empty() => {}
+            None => self.give_up(way, "an HTTP head is malformed", emit),
+        }
+        end
+    }
+
+    fn begin(&mut self, way: usize, head: Head, emit: Emit) {
+        if matches!(head.status, Some(100 | 102..=199)) {
+            return;
+        }
+        let partner = match head.status {
+            Some(_) => self.waiting.pop_front(),
+            None => self.early.take().map(|key| (key, false)),
+        };
+        let (key, to_head) = partner.unwrap_or_else(|| {
+            self.last_key = self.last_key.wrapping_add(1);
+            (self.last_key, false)
+        });
+        if partner.is_none() && head.status.is_some() && self.halves[1 - way].state == State::Head {
+            self.early = Some(key);
+        } else if partner.is_none() && head.status.is_none() && self.waiting.len() < MAX_OPEN {
+            self.waiting.push_back((key, head.method.as_deref() == Some("HEAD")));
+        }
+        let codings = head.header("transfer-encoding").map(str::to_ascii_lowercase);
+        let state = match (
+            head.status,
+            codings,
+            head.header("content-length").map(|text| text.trim().parse()),
+        ) {
+            (Some(101 | 204 | 304), ..) => State::Length(0),
+            _ if to_head => State::Length(0),
+            (_, Some(codings), _) if codings.trim_end().ends_with("chunked") => State::ChunkSize,
+            (_, None, Some(Ok(length))) => State::Length(length),
+            (_, None, Some(Err(_))) => State::Adrift,
+            (Some(_), ..) => State::UntilClose,
+            (None, ..) => State::Length(0),
+        };
+        let switches = head.status == Some(101);
+        emit(way, key, Part::Head(Box::new(head.clone())));
+        let body = Body::new(Some(&head), self.limits, &mut |part| emit(way, key, part));
+        self.halves[way] = Half {
+            state,
+            line: Vec::new(),
+            key,
+            body: Some(body),
+            responds: head.status.is_some(),
+        };
+        match state {
+            State::Adrift => self.give_up(way, "an HTTP Content-Length is malformed", emit),
+            State::Length(0) => self.end_body(way, emit),
+            _ => {}
+        }
+        if switches {
+            self.halves = Default::default();
+        }
+    }
+
+    fn content(&mut self, way: usize, bytes: &[u8], left: u64, emit: Emit) -> usize {
+        let length = left.min(bytes.len() as u64);
+        self.with_body(way, emit, |body, emit| body.push(&bytes[..length as usize], emit));
+        self.consume(way, length, emit);
+        length as usize
+    }
+
+    fn consume(&mut self, way: usize, length: u64, emit: Emit) {
+        let state = &mut self.halves[way].state;
+        match state {
+            State::Length(left) | State::Chunk(left) if *left > length => *left -= length,
+            State::Length(_) => self.end_body(way, emit),
+            State::Chunk(_) => *state = State::ChunkEnd,
+            _ => {}
+        }
+    }
+
+    fn chunk_line(&mut self, way: usize, bytes: &[u8], emit: Emit) -> usize {
+        let half = &mut self.halves[way];
+        let used = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |at| at + 1);
+        half.line.extend(&bytes[..used]);
+        if half.line.len() > MAX_HEAD {
+            self.give_up(way, "an HTTP chunk's size or trailer does not end", emit);
+        } else if half.line.ends_with(b"\n") {
+            let line = std::mem::take(&mut half.line);
+            match (half.state, line.trim_ascii().is_empty(), httparse::parse_chunk_size(&line)) {
+                (State::ChunkEnd, true, _) => half.state = State::ChunkSize,
+                (State::ChunkSize, false, Ok(httparse::Status::Complete((_, 0)))) => {
+                    half.state = State::Trailers
+                }
+                (State::ChunkSize, false, Ok(httparse::Status::Complete((_, size)))) => {
+                    half.state = State::Chunk(size)
+                }
+                (State::Trailers, true, _) => self.end_body(way, emit),
+                (State::Trailers, false, _) => {}
+                _ => self.give_up(way, "an HTTP chunk is malformed", emit),
+            }
+        }
+        used
+    }
+
+    fn end_body(&mut self, way: usize, emit: Emit) {
+        let half = &mut self.halves[way];
+        half.state = State::Head;
+        if let Some(body) = half.body.take() {
+            body.end(&mut |part| emit(way, half.key, part));
+            if half.responds {
+                emit(way, half.key, Part::End);
+            }
+        }
+    }
+
+    fn give_up(&mut self, way: usize, detail: &'static str, emit: Emit) {
+        self.with_body(way, emit, Body::cut);
+        let half = std::mem::take(&mut self.halves[way]);
+        let key = if half.body.is_some() {
+            half.key
+        } else {
+            self.waiting.front().map_or(0, |waiting| waiting.0)
+        };
+        emit(way, key, Part::Missed("malformed_http", detail));
+    }
+}
+
+const FIRST_WORDS: [&str; 8] =
+    ["HTTP/1.", "POST ", "GET ", "DELETE ", "HEAD ", "OPTIONS ", "PUT ", "PATCH "];
+
+fn opens_head(bytes: &[u8]) -> bool {
+    let after = |word: &&str| bytes.strip_prefix(word.as_bytes());
+    matches!(
+        FIRST_WORDS.iter().find_map(after),
+        Some([b'/' | b'*', ..] | [b'h', b't', ..] | [b'0' | b'1', b' ', ..])
+    )
+}
+
+/// Whether the bytes begin with a chunk of an event stream: how a stream that is already open looks.
+fn opens_event_chunk(bytes: &[u8]) -> bool {
+    bytes.first().is_some_and(u8::is_ascii_hexdigit)
+        && matches!(httparse::parse_chunk_size(bytes), Ok(httparse::Status::Complete((at, 1..))) if sse::opens_event(&bytes[at..]))
+}
+
+fn parse_head(text: &[u8]) -> Option<Head> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut head = Head::default();
+    let headers = if text.starts_with(b"HTTP/") {
+        let mut response = httparse::Response::new(&mut headers);
+        response.parse(text).ok().filter(httparse::Status::is_complete)?;
+        head.status = response.code;
+        response.headers
+    } else {
+        let mut request = httparse::Request::new(&mut headers);
+        request.parse(text).ok().filter(httparse::Status::is_complete)?;
+        head.add(b":method", request.method?.as_bytes());
+        head.add(b":path", request.path?.as_bytes());
+        request.headers
+    };
+    headers.iter().for_each(|header| head.add(header.name.as_bytes(), header.value));
+    Some(head)
+}
