@@ -4,6 +4,11 @@
 //! The stable interfaces are the command line, the evidence format and the MCP server. This library is the binary's
 //! body, and [`run`] is all that it offers.
 
+#![cfg_attr(
+    not(live),
+    allow(dead_code, unused_imports, reason = "the default build checks what only live capture uses")
+)]
+
 mod analysis;
 mod btf;
 mod cli;

@@ -19,6 +19,14 @@ impl LimitArgs {
     }
 }
 
+/// Parses a time such as `30s`. A bare number is seconds.
+pub fn duration(text: &str) -> Result<std::time::Duration, String> {
+    let seconds = text.parse().map(std::time::Duration::from_secs);
+    seconds
+        .or_else(|_| humantime::parse_duration(text))
+        .map_err(|_| "give a time such as 500ms, 30s or 5m".into())
+}
+
 /// Parses a size such as `64MiB`.
 pub fn size(text: &str) -> Result<usize, String> {
     let size: bytesize::ByteSize =

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anstream::{AutoStream, ColorChoice};
 
-use crate::evidence::{Entry, Record, Sink, Summary, Tally, Time, Writer, file};
+use crate::evidence::{Entry, Gap, Record, Sink, Summary, Tally, Writer, file};
 use crate::output::transcript::{Options, Transcript};
 
 const BUFFER: usize = 256 << 10;
@@ -54,6 +54,9 @@ pub struct Destination {
     writer: Writer,
     tally: Tally,
     seq: u64,
+    /// The size at which a capture is ended, and the size so far.
+    pub limit: Option<usize>,
+    written: usize,
 }
 
 impl Destination {
@@ -78,6 +81,8 @@ impl Destination {
             writer: Writer::default(),
             tally: Tally::default(),
             seq: 0,
+            limit: None,
+            written: 0,
         })
     }
 
@@ -86,21 +91,26 @@ impl Destination {
         self.screen_closed && self.file.is_none()
     }
 
-    /// Lets the transcript report calls that hang, and flushes.
-    pub fn tick(&mut self, now: Time) -> io::Result<()> {
-        if let (Some(screen), Some(transcript)) = (&mut self.screen, &mut self.transcript) {
-            let result = transcript.tick(now, screen);
-            self.screen_result(result)?;
-        }
-        self.flush()
-    }
-
     /// Seals the evidence. `counts` are those that only the source knows.
     pub fn finish(mut self, counts: &[(&str, u64)]) -> io::Result<Summary> {
+        if self.is_full() {
+            self.limit = None;
+            self.put(
+                Gap::new(
+                    "output_limit",
+                    "the capture was ended because the evidence reached --max-output",
+                )
+                .into(),
+            )?;
+        }
         let summary = self.tally.summary(counts);
         self.put(self.writer.seal(summary.clone()))?;
         self.flush()?;
         Ok(summary)
+    }
+
+    fn is_full(&self) -> bool {
+        self.limit.is_some_and(|limit| self.written >= limit)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -138,11 +148,15 @@ fn file_error(path: &std::path::Path, error: io::Error) -> io::Error {
 
 impl Sink for Destination {
     fn put(&mut self, record: Record) -> io::Result<()> {
+        if self.is_full() {
+            return Ok(());
+        }
         self.tally.add(&record);
         let entry = Entry { seq: self.seq, record };
         self.seq += 1;
         let encoded = self.file.is_some() || self.transcript.is_none();
         let line = if encoded { self.writer.encode(&entry.record) } else { &[] };
+        self.written += line.len();
         if let Some((path, file)) = &mut self.file {
             file.write_all(line).map_err(|error| file_error(path, error))?;
         }
@@ -152,5 +166,17 @@ impl Sink for Destination {
             (None, _) => Ok(()),
         };
         self.screen_result(result)
+    }
+}
+
+#[cfg(live)]
+impl crate::live::Output for Destination {
+    fn tick(&mut self, now: crate::evidence::Time) -> io::Result<bool> {
+        if let (Some(screen), Some(transcript)) = (&mut self.screen, &mut self.transcript) {
+            let result = transcript.tick(now, screen);
+            self.screen_result(result)?;
+        }
+        self.flush()?;
+        Ok(!self.is_abandoned() && !self.is_full())
     }
 }

@@ -17,10 +17,11 @@ mod service;
 mod show;
 mod stats;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::output::print::say;
 
 /// Shows what an AI agent and its MCP servers said to each other.
 #[derive(Parser)]
@@ -84,8 +85,7 @@ fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
     ExitCode::from(status)
 }
 
-/// Writes progress or a warning to standard error. The text may quote hostile input, and the stream may be closed.
-fn say(text: impl std::fmt::Display) {
-    let text = text.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
-    let _ = writeln!(std::io::stderr(), "mcptrace: {text}");
+#[cfg(not(live))]
+fn needs_linux(what: &str) -> anyhow::Error {
+    anyhow::anyhow!("{what} needs a build for x86-64 Linux; this one reads memory images and evidence")
 }

@@ -1,1 +1,48 @@
-//! Live capture.
+//! Live capture: the probes, their targets, and the loop that turns their events into evidence.
+
+mod activity;
+mod capture;
+pub mod discover;
+pub mod doctor;
+mod engine;
+mod event;
+mod launch;
+mod probes;
+mod procfs;
+mod tls;
+
+use std::io;
+use std::time::Duration;
+
+pub use capture::Capture;
+
+use crate::evidence::{Sink, Time};
+use crate::protocol::Limits;
+
+/// What to trace.
+#[derive(Clone, Debug)]
+pub enum Target {
+    Pids(Vec<u32>),
+    /// A program and its arguments, and the user to run it as if not the one who ran `sudo`.
+    Command(Vec<String>, Option<String>),
+    All,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub target: Target,
+    pub children: bool,
+    pub duration: Option<Duration>,
+    pub tls: bool,
+    /// Whether a signal leaves a launched command running, and is not passed on to it.
+    pub detach: bool,
+    pub ring_size: usize,
+    pub max_held: usize,
+    pub limits: Limits,
+}
+
+/// Where a capture's records go.
+pub trait Output: Sink {
+    /// Called several times a second, to flush. False ends the capture.
+    fn tick(&mut self, now: Time) -> io::Result<bool>;
+}

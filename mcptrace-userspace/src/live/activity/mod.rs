@@ -1,0 +1,1 @@
+//! Files, programs, connections and slow calls, for `--activity` and `diagnose`.

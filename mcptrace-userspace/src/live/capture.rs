@@ -1,0 +1,365 @@
+//! One capture, from loading the probes to the last drain of the ring.
+
+use std::collections::HashSet;
+use std::io;
+use std::process::Child;
+use std::sync::mpsc::{Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{MapData, RingBuf};
+use mcptrace_common::{Settings, counter};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::io::unix::AsyncFd;
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{self, SignalKind};
+
+use super::engine::{Config, Engine, Host};
+use super::event::{Clock, Event, Stream};
+use super::probes::Probes;
+use super::procfs::{self, Machine, Status};
+use super::tls::{Attacher, Report, Request};
+use super::{Options, Output, Target, launch};
+use crate::evidence::{Gap, Header, Process, ProcessEvent, Source, Targets};
+
+/// How often the ring is read while there is traffic, and while there is none. A backlog wakes the reader sooner.
+const BUSY_POLL: Duration = Duration::from_millis(5);
+const IDLE_POLL: Duration = Duration::from_millis(100);
+/// How often the output is flushed, and the targets and counters are looked at.
+const HOUSEKEEPING: Duration = Duration::from_millis(50);
+/// The events taken from the ring before records are written.
+const BATCH: usize = 512;
+/// How long a command that was passed a signal is followed, so that its last words and its exit are seen.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// The probes are attached, and a command has been started and is held back.
+pub struct Capture {
+    options: Options,
+    clock: Clock,
+    probes: Probes,
+    ring: AsyncFd<RingBuf<MapData>>,
+    log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
+    engine: Engine,
+    tls: Option<(Sender<Request>, Receiver<Report>)>,
+    held: Option<launch::Held>,
+    header: Header,
+    signals: Signals,
+    /// The probes' counters, as far as gaps have reported them.
+    counts: [u64; counter::COUNT as usize],
+    runtime: Arc<Runtime>,
+}
+
+/// What a capture leaves.
+pub struct Ending {
+    /// For the summary.
+    pub counts: Vec<(&'static str, u64)>,
+    /// The command, which may still be running.
+    pub child: Option<Child>,
+}
+
+impl Capture {
+    pub fn start(options: Options) -> Result<Self> {
+        if let Target::Pids(pids) = &options.target {
+            pids.iter().try_for_each(|pid| check_target(*pid))?;
+        }
+        let runtime = Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+        let _entered = runtime.enter();
+        let signals = Signals::new()?;
+        let (clock, all) = (Clock::new(), matches!(options.target, Target::All));
+        let settings = Settings {
+            tracer_pid: std::process::id(),
+            pid_namespace: procfs::pid_namespace()?,
+            all: all.into(),
+            children: (options.children || all).into(),
+            ..Settings::default()
+        };
+        let (probes, ring) = Probes::load(settings, options.ring_size)?;
+        let log = aya_log::EbpfLogger::init(&mut probes.object()).ok();
+        let config = Config { limits: options.limits, max_held: options.max_held, all };
+        let header = Header {
+            host: nix::unistd::gethostname().ok().map(|name| name.to_string_lossy().into_owned()),
+            boot_id: procfs::boot_id(),
+            tracer_pid: Some(std::process::id()),
+            ..Header::new(Source::Live, Targets::default())
+        };
+        let mut capture = Self {
+            engine: Engine::new(config, Box::new(Machine::new(clock))),
+            // SAFETY: the ring owns its descriptor, and is never replaced.
+            ring: unsafe { AsyncFd::register_with_interest(ring, tokio::io::Interest::READABLE) }?,
+            runtime: runtime.clone(),
+            options,
+            clock,
+            probes,
+            log,
+            tls: None,
+            held: None,
+            header,
+            signals,
+            counts: Default::default(),
+        };
+        let pids = capture.add_targets()?;
+        if capture.options.tls {
+            capture.attach_tls(&pids);
+        }
+        Ok(capture)
+    }
+
+    /// Gives the processes that are traced from the start.
+    fn add_targets(&mut self) -> Result<Vec<u32>> {
+        let machine = Machine::new(self.clock);
+        match self.options.target.clone() {
+            Target::All => {
+                self.header.targets.all = true;
+                // The tracer's output comes back to it through whatever reads that.
+                for fd in [1, 2] {
+                    if let Some(Stream::Pipe(id)) = procfs::descriptor(std::process::id(), fd) {
+                        self.probes.mute(id);
+                    }
+                }
+                Ok(procfs::numbered("/proc").filter(|pid| *pid != std::process::id()).collect())
+            }
+            Target::Command(words, user) => {
+                let held = self.held.insert(launch::hold(&words, user.as_deref())?);
+                self.probes.add_target(held.pid)?;
+                self.header.targets =
+                    Targets { pids: vec![held.pid], command: words.clone(), all: false };
+                let process =
+                    machine.process(held.pid).context("the command ended before it began")?;
+                let process =
+                    Process { event: Some(ProcessEvent::Start), cmdline: words, ..process };
+                self.engine.event(Event::Process(Box::new(process)));
+                Ok(Vec::new())
+            }
+            Target::Pids(mut pids) => {
+                self.header.targets.pids.clone_from(&pids);
+                let mut seen = HashSet::from([std::process::id()]);
+                let mut at = 0;
+                // Each is a target before its children are listed, so a child born meanwhile is not missed.
+                while let Some(&pid) = pids.get(at) {
+                    at += 1;
+                    if !seen.insert(pid) {
+                        continue;
+                    }
+                    self.probes.add_target(pid)?;
+                    match machine.process(pid) {
+                        Some(process) => self.engine.event(Event::Process(Box::new(process))),
+                        None => self.probes.remove_target(pid),
+                    }
+                    pids.extend(
+                        self.options.children.then(|| procfs::children(pid)).unwrap_or_default(),
+                    );
+                }
+                pids.retain(|pid| *pid != std::process::id());
+                Ok(pids)
+            }
+        }
+    }
+
+    fn attach_tls(&mut self, pids: &[u32]) {
+        let object: Arc<Mutex<_>> = self.probes.share();
+        let (mut attacher, reports) = Attacher::new(object, self.clock, self.header.targets.all);
+        pids.iter().for_each(|pid| attacher.scan(*pid));
+        if let (Some(held), Some(program)) = (&self.held, self.header.targets.command.first()) {
+            attacher.anticipate(held.pid, program);
+        }
+        self.tls = Some((attacher.spawn(), reports));
+    }
+
+    /// Writes the header, lets a command run, and captures until the targets, the time or the user end it.
+    pub fn run(mut self, output: &mut dyn Output) -> Result<Ending> {
+        output.put(Header { time: Some(self.clock.now()), ..self.header.clone() }.into())?;
+        output.tick(self.clock.now())?;
+        let child = self.held.take().map(launch::Held::release).transpose()?;
+        if child.is_some() {
+            launch::leave_standard_streams()?;
+        }
+        self.runtime.clone().block_on(self.follow(child.as_ref().map(Child::id), output))?;
+
+        self.probes.detach();
+        self.account(output)?;
+        self.engine.tick(self.clock.now());
+        let counts = self.engine.finish(self.probes.count(counter::LOST_BYTES), output)?;
+        Ok(Ending { counts, child })
+    }
+
+    async fn follow(&mut self, child: Option<u32>, output: &mut dyn Output) -> Result<()> {
+        let mut deadline =
+            self.options.duration.and_then(|duration| Instant::now().checked_add(duration));
+        let (mut kept_house, mut last_event) = (Instant::now(), Instant::now());
+        loop {
+            let before = self.clock.now();
+            let taken = self.drain(BATCH * 32, output)?;
+            let now = Instant::now();
+            if taken > 0 {
+                last_event = now;
+            }
+            if now - kept_house >= HOUSEKEEPING {
+                kept_house = now;
+                if taken < BATCH * 32 {
+                    self.engine.tick(before);
+                    self.account(output)?;
+                }
+                let ended = !self.header.targets.all && !self.probes.has_targets();
+                if !output.tick(self.engine.now())?
+                    || ended
+                    || deadline.is_some_and(|deadline| now >= deadline)
+                {
+                    return Ok(());
+                }
+            }
+            let poll =
+                if now - last_event < Duration::from_secs(1) { BUSY_POLL } else { IDLE_POLL };
+            let signal = tokio::select! {
+                biased;
+                signal = self.signals.next() => signal,
+                () = tokio::task::yield_now(), if taken == BATCH * 32 => continue,
+                ready = self.ring.readable() => {
+                    ready?.clear_ready();
+                    continue;
+                }
+                () = tokio::time::sleep(poll) => continue,
+            };
+            let Some(child) = child.filter(|_| !self.options.detach) else { return Ok(()) };
+            pass_on(signal, child);
+            deadline = deadline.into_iter().chain([now + LAST_WORDS]).min();
+        }
+    }
+
+    /// Takes up to `most` events from the ring, and counts them.
+    fn drain(&mut self, most: usize, output: &mut dyn Output) -> io::Result<usize> {
+        let mut taken = 0;
+        self.read_tls_reports();
+        while taken < most && self.take_event() {
+            taken += 1;
+            if taken % BATCH == 0 || self.engine.is_heavy() {
+                self.release(output)?;
+            }
+        }
+        self.release(output).map(|()| taken)
+    }
+
+    /// False if the ring is empty.
+    fn take_event(&mut self) -> bool {
+        let Some(bytes) = self.ring.get_mut().next() else { return false };
+        if let Some(event) = Event::decode(&bytes, self.clock) {
+            if let Some(((requests, _), request)) = self.tls.as_ref().zip(tls_request(&event)) {
+                let _ = requests.send(request);
+            }
+            self.engine.event(event);
+        }
+        true
+    }
+
+    fn release(&mut self, output: &mut dyn Output) -> io::Result<()> {
+        self.engine.take_mutes().into_iter().for_each(|stream| self.probes.mute(stream));
+        self.engine.release(output)
+    }
+
+    fn read_tls_reports(&mut self) {
+        for report in self.tls.iter().flat_map(|(_, reports)| reports.try_iter()) {
+            match report {
+                Report::Ready(pid, ready) => self.engine.event(Event::TlsProbes { pid, ready }),
+                Report::Failed(gap) => {
+                    self.engine.record(Gap { time: Some(self.clock.now()), ..*gap })
+                }
+            }
+        }
+    }
+
+    /// Turns what the probes have counted since the last call into gaps.
+    fn account(&mut self, output: &mut dyn Output) -> io::Result<()> {
+        self.log.iter_mut().for_each(aya_log::EbpfLogger::flush);
+        let mut grown = |counter: u32| {
+            let count = self.probes.count(counter);
+            count - std::mem::replace(&mut self.counts[counter as usize], count)
+        };
+        let lost_bytes = grown(counter::LOST_BYTES);
+        let gaps = [
+            (
+                counter::LOST_EVENTS,
+                "events_lost",
+                "events did not fit in the ring; try a larger --ring-size",
+            ),
+            (counter::ERRORS, "probe_error", "calls could not be read by the probes"),
+            (
+                counter::UNTRACED_CHILDREN,
+                "too_many_targets",
+                "children were not traced: the table of targets is full",
+            ),
+        ];
+        for (count, reason, detail) in
+            gaps.map(|(counter, reason, detail)| (grown(counter), reason, detail))
+        {
+            if count > 0 {
+                self.engine.record(Gap {
+                    time: Some(self.clock.now()),
+                    ..Gap::new(reason, format!("{count} {detail}"))
+                });
+            }
+        }
+        // The table is read before the ring, so every byte that it counts and the ring lacks was lost.
+        let progress = if lost_bytes > 0 { self.probes.progress() } else { Vec::new() };
+        if !progress.is_empty() || !self.probes.is_attached() {
+            self.drain(self.options.ring_size / 32, output)?;
+        }
+        progress.into_iter().for_each(|event| self.engine.event(event));
+        self.release(output)
+    }
+}
+
+fn check_target(pid: u32) -> Result<()> {
+    let status = Status::of(pid).filter(|status| !status.has_ended());
+    let status = status.with_context(|| {
+        format!("there is no process {pid}; find one with \"sudo mcptrace ps --running\"")
+    })?;
+    let process = status.number("Tgid").unwrap_or(pid);
+    ensure!(
+        process == pid,
+        "{pid} is a thread; use --pid {process}, which traces all of that process's threads"
+    );
+    ensure!(pid != std::process::id(), "{pid} is mcptrace itself; name another process");
+    Ok(())
+}
+
+fn tls_request(event: &Event<'_>) -> Option<Request> {
+    match event {
+        Event::Mapped(pid) => Some(Request::Scan(*pid)),
+        Event::Process(process) => match process.event.as_ref()? {
+            ProcessEvent::Start => Some(Request::Forked(process.pid)),
+            ProcessEvent::Exit => Some(Request::Exited(process.pid)),
+            _ => Some(Request::Scan(process.pid)),
+        },
+        _ => None,
+    }
+}
+
+/// Passes a signal on to the command, unless it is a Ctrl-C that the terminal has sent to both.
+fn pass_on(signal: Signal, child: u32) {
+    let foreground = std::fs::File::open("/dev/tty")
+        .ok()
+        .and_then(|terminal| nix::unistd::tcgetpgrp(terminal).ok());
+    if signal != Signal::SIGINT || foreground != Some(nix::unistd::getpgrp()) {
+        // The child has not been waited for, so its pid cannot be another's.
+        let _ = kill(Pid::from_raw(child as i32), signal);
+    }
+}
+
+struct Signals([unix::Signal; 3]);
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        let watch = |signal: Signal| unix::signal(SignalKind::from_raw(signal as i32));
+        Ok(Self([watch(Signal::SIGINT)?, watch(Signal::SIGTERM)?, watch(Signal::SIGHUP)?]))
+    }
+
+    async fn next(&mut self) -> Signal {
+        let [interrupt, terminate, hang_up] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => Signal::SIGINT,
+            _ = terminate.recv() => Signal::SIGTERM,
+            _ = hang_up.recv() => Signal::SIGHUP,
+        }
+    }
+}

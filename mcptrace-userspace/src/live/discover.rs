@@ -1,0 +1,1 @@
+//! Finds MCP processes.

@@ -1,0 +1,105 @@
+//! Starts the command to trace, and holds it back until the probes know its pid.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow};
+use nix::unistd::{self, Gid, User};
+
+use crate::evidence::file::sudo_user;
+
+/// A process that has been forked and has not yet run its program. Dropped, it ends without running it.
+pub struct Held {
+    pub pid: u32,
+    program: String,
+    gate: PipeWriter,
+    spawner: JoinHandle<io::Result<Child>>,
+}
+
+/// `user` is a name or a number. By default the command runs as the user who ran `sudo`.
+pub fn hold(words: &[String], user: Option<&str>) -> Result<Held> {
+    let (program, arguments) = words.split_first().context("no command was given")?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    let identity = identity(user, &mut command)?;
+    let ((mut pid_reader, pid_writer), (gate_reader, gate)) = (io::pipe()?, io::pipe()?);
+    let gate_fd = gate.as_raw_fd();
+    let prepare = move || {
+        // SAFETY: this is the child's copy of the descriptor, which nothing else in the child uses.
+        unsafe { libc::close(gate_fd) };
+        if let Some((uid, gid, groups)) = &identity {
+            unistd::setgroups(groups)?;
+            unistd::setgid(*gid)?;
+            unistd::setuid(*uid)?;
+        }
+        (&pid_writer).write_all(&std::process::id().to_ne_bytes())?;
+        (&gate_reader).read_exact(&mut [0])
+    };
+    // SAFETY: the closure only makes system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
+    // `spawn` returns only after the exec, so it needs a thread of its own.
+    let spawner = thread::spawn(move || command.spawn());
+    let mut pid = [0; 4];
+    let forked = pid_reader.read_exact(&mut pid);
+    let held = Held { pid: u32::from_ne_bytes(pid), program: program.clone(), gate, spawner };
+    match forked {
+        Ok(()) => Ok(held),
+        Err(error) => Err(held.release().err().unwrap_or(error.into())),
+    }
+}
+
+impl Held {
+    /// Lets the program run.
+    pub fn release(mut self) -> Result<Child> {
+        // If the child has gone, the spawner says why.
+        let _ = self.gate.write_all(&[0]);
+        let child = self
+            .spawner
+            .join()
+            .map_err(|_| anyhow!("the thread that starts the command failed"))?;
+        child.map_err(|error| {
+            anyhow!(
+                "cannot run {}: {error}; check its name, and that sudo's PATH has it",
+                self.program
+            )
+        })
+    }
+}
+
+/// Gives up this process's standard input and output, so that the command's peers see their ends when it closes them.
+pub fn leave_standard_streams() -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    unistd::dup2_stdin(&null)?;
+    Ok(unistd::dup2_stdout(&null)?)
+}
+
+/// The ids to run the command under, unless they are this process's own. Sets the user's environment.
+fn identity(
+    user: Option<&str>,
+    command: &mut Command,
+) -> Result<Option<(unistd::Uid, Gid, Vec<Gid>)>> {
+    let (uid, gid) = match user.map(|user| (user, user.parse::<u32>())) {
+        Some((_, Ok(uid))) => (uid.into(), None),
+        Some((name, Err(_))) => {
+            (User::from_name(name)?.with_context(|| format!("there is no user {name}"))?.uid, None)
+        }
+        None => match sudo_user() {
+            Some((uid, gid)) => (uid.into(), Some(gid.into())),
+            None => return Ok(None),
+        },
+    };
+    if uid == unistd::geteuid() {
+        return Ok(None);
+    }
+    let Some(account) = User::from_uid(uid)? else {
+        return Ok(Some((uid, gid.unwrap_or(uid.as_raw().into()), Vec::new())));
+    };
+    command.env("HOME", &account.dir).env("USER", &account.name).env("LOGNAME", &account.name);
+    let gid = gid.unwrap_or(account.gid);
+    Ok(Some((uid, gid, unistd::getgrouplist(&CString::new(account.name)?, gid)?)))
+}

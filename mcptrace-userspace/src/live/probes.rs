@@ -1,0 +1,177 @@
+//! Loads and attaches the probes, and reads and writes their maps.
+
+use std::io::ErrorKind;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{Array, HashMap, MapData, RingBuf};
+use aya::programs::raw_trace_point::RawTracePointLink;
+use aya::programs::{ProgramError, RawTracePoint};
+use aya::{Ebpf, EbpfLoader};
+use mcptrace_common::{Layout, Settings, StreamKey, StreamState, class, counter, flag};
+
+use super::event::{Event, Plain, Stream};
+use crate::btf::Btf;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/x86_64.o");
+
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
+pub struct Probes {
+    object: Arc<Mutex<Ebpf>>,
+    links: Vec<RawTracePointLink>,
+    targets: HashMap<MapData, u32, u8>,
+    muted: HashMap<MapData, u64, u8>,
+    streams: HashMap<MapData, Plain<StreamKey>, Plain<StreamState>>,
+    counters: Array<MapData, u64>,
+}
+
+/// The offsets that the probes need, in the running kernel.
+pub fn layout() -> Result<Layout> {
+    let bytes = std::fs::read(BTF_PATH).map_err(|error| {
+        anyhow!("cannot read {BTF_PATH}: {error}; live capture needs Linux 5.17 or later, built with CONFIG_DEBUG_INFO_BTF")
+    })?;
+    let resolve = |btf: Btf| Layout::resolve(|path| btf.offset(path).map(|offset| offset as u32));
+    Btf::parse(&bytes).and_then(resolve).map_err(|error| {
+        anyhow!("cannot use {BTF_PATH}: {error}; live capture needs Linux 5.17 or later")
+    })
+}
+
+impl Probes {
+    /// Loads the probes, and attaches those that every capture needs. Nothing is traced until it is a target.
+    pub fn load(mut settings: Settings, ring_size: usize) -> Result<(Self, RingBuf<MapData>)> {
+        let ring_size = u32::try_from(ring_size.max(4096).next_power_of_two())
+            .context("a ring is at most 2 GiB")?;
+        settings.wake_level = u64::from(ring_size / 4).min(1 << 20);
+        let layout = layout()?;
+        let mut object = EbpfLoader::new()
+            // The object has no relocations against the kernel's types, so they need not be parsed again.
+            .btf(None)
+            .override_global("LAYOUT", &Plain(layout), true)
+            .override_global("SETTINGS", &Plain(settings), true)
+            .map_max_entries("EVENTS", ring_size)
+            .load(OBJECT)
+            .map_err(|error| explain(error.into()))?;
+        let mut map =
+            |name| object.take_map(name).with_context(|| format!("the probes have no map {name}"));
+        let ring = map("EVENTS")?.try_into()?;
+        let mut probes = Self {
+            targets: map("TARGETS")?.try_into()?,
+            muted: map("MUTED")?.try_into()?,
+            streams: map("STREAMS")?.try_into()?,
+            counters: map("COUNTERS")?.try_into()?,
+            links: Vec::new(),
+            object: Arc::new(Mutex::new(object)),
+        };
+        probes.attach("process_exit", "sched_process_exit")?;
+        probes.attach("process_exec", "sched_process_exec")?;
+        probes.attach("process_fork", "sched_process_fork")?;
+        probes.attach("io_exit", "sys_exit")?;
+        if layout.uring_opcode != Layout::ABSENT {
+            probes.attach("io_uring_use", "io_uring_file_get")?;
+        }
+        Ok((probes, ring))
+    }
+
+    pub fn attach(&mut self, program: &str, tracepoint: &str) -> Result<()> {
+        let attach = || -> Result<_> {
+            let mut object = self.object();
+            let found = object
+                .program_mut(program)
+                .with_context(|| format!("the probes have no program {program}"))?;
+            let found: &mut RawTracePoint = found.try_into()?;
+            found.load()?;
+            let id = found.attach(tracepoint)?;
+            Ok(found.take_link(id)?)
+        };
+        let link = attach().map_err(explain)?;
+        self.links.push(link);
+        Ok(())
+    }
+
+    /// Stops the flow of events, so that the ring can be emptied.
+    pub fn detach(&mut self) {
+        self.links.clear();
+    }
+
+    pub fn is_attached(&self) -> bool {
+        !self.links.is_empty()
+    }
+
+    pub fn object(&self) -> MutexGuard<'_, Ebpf> {
+        self.object.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The object, for the thread that attaches uprobes.
+    pub fn share(&self) -> Arc<Mutex<Ebpf>> {
+        self.object.clone()
+    }
+
+    pub fn add_target(&mut self, pid: u32) -> Result<()> {
+        self.targets.insert(pid, 1, 0).with_context(|| format!("cannot trace process {pid}"))
+    }
+
+    pub fn remove_target(&mut self, pid: u32) {
+        // The probes remove a target that exits, and may have been first.
+        let _ = self.targets.remove(&pid);
+    }
+
+    pub fn has_targets(&self) -> bool {
+        self.targets.keys().next().is_some()
+    }
+
+    pub fn mute(&mut self, stream: u64) {
+        // A stream that stays unmuted only costs time.
+        let _ = self.muted.insert(stream, 1, 0);
+    }
+
+    /// One of [`counter`].
+    pub fn count(&self, counter: u32) -> u64 {
+        debug_assert!(counter < counter::COUNT);
+        self.counters.get(&counter, 0).unwrap_or(0)
+    }
+
+    /// How far each stream that has lost bytes has got.
+    pub fn progress(&self) -> Vec<Event<'static>> {
+        let lossy = self.streams.iter().flatten().filter(|(_, state)| state.0.lost > 0);
+        let event = |(Plain(key), Plain(state)): (Plain<StreamKey>, Plain<StreamState>)| {
+            let flags = key.flags as u16 | if state.class == class::PIPE { flag::PIPE } else { 0 };
+            let (stream, way) =
+                (Stream::new(flags, key.pid, state.stream), usize::from(flags & flag::WRITE != 0));
+            Event::Progress { stream, way, position: state.position, lost: state.lost }
+        };
+        lossy.map(event).collect()
+    }
+}
+
+/// Turns a failure to load into one that says what to do.
+pub fn explain(error: anyhow::Error) -> anyhow::Error {
+    if let Some(ProgramError::LoadError { verifier_log, io_error }) = error.downcast_ref()
+        && io_error.raw_os_error() != Some(libc::EPERM)
+    {
+        let log = verifier_log.to_string();
+        let last = log
+            .lines()
+            .rev()
+            .take(12)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+            .collect::<Vec<_>>()
+            .join("\n");
+        return anyhow!(
+            "the kernel rejects the probes: {io_error}; they need Linux 5.17 or later. Its verifier says:\n{last}"
+        );
+    }
+    let denied = |cause: &(dyn std::error::Error + 'static)| {
+        cause
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    };
+    if error.chain().any(denied) {
+        return anyhow!(
+            "cannot load the probes: permission denied; run with sudo, or see what is missing with \"mcptrace doctor\""
+        );
+    }
+    anyhow!("cannot load the probes: {error:#}; see what is missing with \"mcptrace doctor\"")
+}

@@ -1,0 +1,213 @@
+//! What `/proc` says of processes and their descriptors.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::engine::Host;
+use super::event::{Clock, NANOSECONDS_A_TICK, READ, Stream, strings};
+use crate::evidence::{Process, ProcessEvent};
+
+/// The inode of the initial pid namespace, which the kernel fixes.
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// How many relatives are searched for the far end of a stream.
+const MAX_RELATIVES: usize = 64;
+
+/// The inode of this process's pid namespace, or 0 for the initial one.
+pub fn pid_namespace() -> Result<u32> {
+    let own = fs::read_link("/proc/self")
+        .is_ok_and(|link| link == Path::new(&std::process::id().to_string()));
+    ensure!(
+        own,
+        "/proc is not this pid namespace's; mount it afresh, as \"unshare --mount-proc\" does"
+    );
+    let inode = fs::metadata("/proc/self/ns/pid")
+        .map_or(INITIAL_PID_NAMESPACE, |namespace| namespace.ino());
+    Ok(if inode == INITIAL_PID_NAMESPACE { 0 } else { inode as u32 })
+}
+
+pub fn boot_id() -> Option<String> {
+    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
+}
+
+fn text(pid: u32, file: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
+}
+
+/// The entries of a folder whose names are numbers.
+pub fn numbered(folder: impl AsRef<Path>) -> impl Iterator<Item = u32> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// The fields of `/proc/PID/status`.
+pub struct Status(String);
+
+impl Status {
+    pub fn of(pid: u32) -> Option<Self> {
+        text(pid, "status").map(Self)
+    }
+
+    pub fn words(&self, name: &str) -> impl Iterator<Item = &str> {
+        let line = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        line.unwrap_or_default().split_whitespace()
+    }
+
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.words(name).next()?.parse().ok()
+    }
+
+    /// A process whose first thread has ended is a zombie too, while its other threads run.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.words("State").next(), Some("Z" | "X")) && self.number("Threads") <= Some(1)
+    }
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let lists = numbered(format!("/proc/{pid}/task"))
+        .filter_map(|thread| text(pid, &format!("task/{thread}/children")));
+    lists
+        .flat_map(|list| list.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>())
+        .collect()
+}
+
+/// The pipe or socket that a descriptor refers to.
+pub fn descriptor(pid: u32, fd: u32) -> Option<Stream> {
+    let object = fs::metadata(format!("/proc/{pid}/fd/{fd}")).ok()?;
+    let device = libc::major(object.dev()) << 20 | libc::minor(object.dev());
+    match object.file_type() {
+        kind if kind.is_fifo() => {
+            Some(Stream::Pipe(mcptrace_common::pipe_stream(device, object.ino())))
+        }
+        kind if kind.is_socket() => Some(Stream::Socket(object.ino())),
+        _ => None,
+    }
+}
+
+/// Whether a descriptor is open for `READ` or for `WRITE`.
+pub fn is_open_for(pid: u32, fd: u32, way: usize) -> bool {
+    let bit = if way == READ { libc::S_IRUSR } else { libc::S_IWUSR };
+    fs::symlink_metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|link| link.mode() & bit != 0)
+}
+
+/// Whether a process has a stream open for `READ` or for `WRITE`.
+pub fn holds(pid: u32, stream: Stream, way: usize) -> bool {
+    let mut descriptors = numbered(format!("/proc/{pid}/fd")).take(4096);
+    descriptors.any(|fd| descriptor(pid, fd) == Some(stream) && is_open_for(pid, fd, way))
+}
+
+pub fn comm(pid: u32) -> Option<String> {
+    Some(text(pid, "comm")?.trim_end_matches('\n').into())
+}
+
+/// The id that Docker, containerd, CRI-O and Podman put in the path of a container's control group.
+fn container_id(cgroups: &str) -> Option<String> {
+    cgroups.rsplit(|c: char| !c.is_ascii_hexdigit()).find(|word| word.len() == 64).map(String::from)
+}
+
+/// The running machine.
+pub struct Machine {
+    clock: Clock,
+    users: RefCell<HashMap<u32, Option<String>>>,
+}
+
+impl Machine {
+    pub fn new(clock: Clock) -> Self {
+        Self { clock, users: RefCell::default() }
+    }
+}
+
+impl Host for Machine {
+    /// Looks only at the traced family's descendants, and at ancestors as far as the first that is not traced.
+    fn holder(
+        &self,
+        pid: u32,
+        stream: Stream,
+        way: usize,
+        traced: &dyn Fn(u32) -> bool,
+    ) -> Option<(u32, String)> {
+        let traced_parent =
+            |child: &u32| Status::of(*child)?.number("PPid").filter(|parent| traced(*parent));
+        let mut descendants =
+            children(std::iter::successors(Some(pid), traced_parent).take(8).last()?);
+        let mut at = 0;
+        while at < descendants.len().min(MAX_RELATIVES) {
+            descendants.extend(children(descendants[at]));
+            at += 1;
+        }
+        // A wrapper keeps the descriptors that it hands down, so the deepest holder is the one that uses them.
+        let below = descendants.into_iter().take(MAX_RELATIVES).rev();
+        let parent = |child: &u32| {
+            let wrapper =
+                traced(*child) || *child == std::process::id() || holds(*child, stream, 1 - way);
+            Status::of(*child)?.number("PPid").filter(|parent| wrapper && *parent != 0)
+        };
+        let above = std::iter::successors(Some(pid), parent).skip(1).take(8);
+        let found = below
+            .chain(above)
+            .find(|pid| *pid != std::process::id() && holds(*pid, stream, way))?;
+        Some((found, comm(found)?))
+    }
+
+    fn descriptor(&self, pid: u32, fd: i32) -> Option<Stream> {
+        descriptor(pid, fd.try_into().ok()?)
+    }
+
+    fn process(&self, pid: u32) -> Option<Process> {
+        let status = Status::of(pid).filter(|status| !status.has_ended())?;
+        // The name may hold spaces and brackets, so the fields are counted from its end.
+        let ticks: u64 =
+            text(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+        Some(Process {
+            event: Some(ProcessEvent::Present),
+            time: Some(self.clock.now()),
+            pid,
+            ppid: status.number("PPid").filter(|parent| *parent != 0),
+            comm: comm(pid)?,
+            cmdline: strings(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()),
+            uid: status.number("Uid"),
+            start_time: Some(self.clock.at(ticks * NANOSECONDS_A_TICK)),
+            start_ticks: Some(ticks),
+            container_pid: status
+                .words("NSpid")
+                .skip(1)
+                .last()
+                .and_then(|inner| inner.parse().ok()),
+            ..Process::default()
+        })
+    }
+
+    fn complete(&self, process: &mut Process) {
+        if let Some(uid) = process.uid {
+            let find = || Some(nix::unistd::User::from_uid(uid.into()).ok()??.name);
+            process.user = self.users.borrow_mut().entry(uid).or_insert_with(find).clone();
+        }
+        if matches!(process.event, Some(ProcessEvent::Present | ProcessEvent::Exec)) {
+            process.container_id =
+                text(process.pid, "cgroup").and_then(|cgroups| container_id(&cgroups));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn container_ids_are_found_in_both_cgroup_layouts() {
+        let id = "0123456789abcdef".repeat(4);
+        for path in [
+            format!("0::/system.slice/docker-{id}.scope\n"),
+            format!("4:memory:/kubepods/pod1-2/{id}\n0::/\n"),
+        ] {
+            assert_eq!(container_id(&path), Some(id.clone()));
+        }
+        assert_eq!(container_id("0::/user.slice/user-1000.slice/session-2.scope\n"), None);
+    }
+}

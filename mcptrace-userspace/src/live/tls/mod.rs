@@ -1,0 +1,201 @@
+//! Keeps uprobes on the TLS code that targets have mapped.
+//!
+//! Attaching takes milliseconds and detaching far longer, so both happen on other threads than the ring's.
+
+mod sites;
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::num::NonZeroU32;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::programs::UProbe;
+use aya::programs::uprobe::{UProbeLink, UProbeScope};
+
+use self::sites::Site;
+use super::event::Clock;
+use crate::evidence::{Gap, Time};
+
+/// A child that has not run another program by now is a worker, which goes on using its parent's TLS.
+const FORK_DELAY: Duration = Duration::from_millis(20);
+const MAX_FILES: usize = 16384;
+
+pub enum Request {
+    /// The process may have new code.
+    Scan(u32),
+    Forked(u32),
+    Exited(u32),
+}
+
+pub enum Report {
+    /// When the process's probes were all in place; the far future while they are being attached.
+    Ready(u32, Time),
+    Failed(Box<Gap>),
+}
+
+type FileId = (u64, u64);
+
+pub struct Attacher {
+    object: Arc<Mutex<Ebpf>>,
+    clock: Clock,
+    /// Whether probes go on whole files, for every process.
+    whole_files: bool,
+    sites: HashMap<FileId, Arc<[Site]>>,
+    loaded: HashSet<&'static str>,
+    /// By process, or under 0 for whole files; with the time at which each file's were in place.
+    links: HashMap<u32, HashMap<FileId, (Time, Vec<UProbeLink>)>>,
+    reports: Sender<Report>,
+    failed: bool,
+}
+
+impl Attacher {
+    pub fn new(
+        object: Arc<Mutex<Ebpf>>,
+        clock: Clock,
+        whole_files: bool,
+    ) -> (Self, Receiver<Report>) {
+        let (reports, receiver) = mpsc::channel();
+        let (sites, loaded, links) = Default::default();
+        (
+            Self { object, clock, whole_files, sites, loaded, links, reports, failed: false },
+            receiver,
+        )
+    }
+
+    /// Probes the TLS code that a process has mapped.
+    pub fn scan(&mut self, pid: u32) {
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        for line in String::from_utf8_lossy(&maps).lines() {
+            let [range, modes, _, _, inode, ..] = line.splitn(6, ' ').collect::<Vec<_>>()[..]
+            else {
+                continue;
+            };
+            if modes.contains('x') && inode != "0" {
+                // This names the very file that is mapped, in whatever container, even one that has been replaced.
+                let range: Vec<_> =
+                    range.split('-').map(|address| address.trim_start_matches('0')).collect();
+                self.probe(pid, format!("/proc/{pid}/map_files/{}", range.join("-")).into());
+            }
+        }
+    }
+
+    /// Probes what a command is likely to load, before it runs: a quick client is done before its mappings are read.
+    pub fn anticipate(&mut self, pid: u32, program: &str) {
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        let on_path = std::env::split_paths(&folders)
+            .map(|folder| folder.join(program))
+            .find(|path| path.is_file());
+        let libraries = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"]
+            .map(|folder| format!("{folder}/libssl.so.3").into());
+        for path in libraries.into_iter().chain(if program.contains('/') {
+            Some(program.into())
+        } else {
+            on_path
+        }) {
+            self.probe(pid, path);
+        }
+    }
+
+    fn probe(&mut self, pid: u32, path: PathBuf) {
+        let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) else { return };
+        let (id, owner) =
+            ((metadata.dev(), metadata.ino()), if self.whole_files { 0 } else { pid });
+        if let Some((ready, _)) = self.links.get(&owner).and_then(|files| files.get(&id)) {
+            if self.whole_files {
+                let _ = self.reports.send(Report::Ready(pid, *ready));
+            }
+            return;
+        }
+        if self.sites.get(&id).is_some_and(|sites| sites.is_empty()) {
+            return;
+        }
+        let Ok(file) = File::open(&path) else { return };
+        if self.sites.len() >= MAX_FILES {
+            self.sites.clear();
+        }
+        // Offsets are worked out afresh for each attach: an inode can come to hold another file.
+        let sites: Arc<[Site]> = file.try_clone().map(sites::find).unwrap_or_default().into();
+        self.sites.insert(id, sites.clone());
+        if sites.is_empty() {
+            return;
+        }
+        let _ = self.reports.send(Report::Ready(pid, Time(i64::MAX)));
+        let links: Result<_> = sites.iter().map(|site| self.attach(*site, &file, owner)).collect();
+        let _ = self.reports.send(Report::Ready(pid, self.clock.now()));
+        let links = links.unwrap_or_else(|error| {
+            let alive = fs::metadata(&path).is_ok();
+            if alive && !std::mem::replace(&mut self.failed, true) {
+                let gap = Gap::new(
+                    "tls_probes_failed",
+                    format!("TLS cannot be read: {error:#}; see \"mcptrace doctor\""),
+                );
+                let _ = self.reports.send(Report::Failed(Box::new(Gap { pid: Some(pid), ..gap })));
+            }
+            Vec::new()
+        });
+        self.links.entry(owner).or_default().insert(id, (self.clock.now(), links));
+    }
+
+    fn attach(&mut self, (name, offset): Site, file: &File, owner: u32) -> Result<UProbeLink> {
+        let mut object = self.object.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let program: &mut UProbe =
+            object.program_mut(name).context("a probe is missing")?.try_into()?;
+        if !self.loaded.contains(name) {
+            program.load()?;
+            self.loaded.insert(name);
+        }
+        let scope =
+            NonZeroU32::new(owner).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
+        let id = program.attach(offset, format!("/proc/self/fd/{}", file.as_raw_fd()), scope)?;
+        Ok(program.take_link(id)?)
+    }
+
+    /// Serves requests on another thread, until their sender is dropped.
+    pub fn spawn(mut self) -> Sender<Request> {
+        let (sender, requests) = mpsc::channel();
+        let (bin, discarded) = mpsc::channel();
+        thread::spawn(move || discarded.into_iter().for_each(drop));
+        thread::spawn(move || {
+            let mut due: HashMap<u32, Instant> = HashMap::new();
+            loop {
+                let wait = due.values().min().map_or(Duration::from_secs(3600), |at| {
+                    at.saturating_duration_since(Instant::now())
+                });
+                let first = match requests.recv_timeout(wait) {
+                    Err(RecvTimeoutError::Disconnected) => return self.detach(),
+                    request => request.ok(),
+                };
+                for request in first.into_iter().chain(requests.try_iter()) {
+                    match request {
+                        Request::Scan(pid) => drop(due.insert(pid, Instant::now())),
+                        Request::Forked(pid) => drop(due.insert(pid, Instant::now() + FORK_DELAY)),
+                        Request::Exited(pid) => {
+                            due.remove(&pid);
+                            let _ = self.links.remove(&pid).map(|links| bin.send(links));
+                        }
+                    }
+                }
+                let now = Instant::now();
+                due.extract_if(|_, at| *at <= now).for_each(|(pid, _)| self.scan(pid));
+            }
+        });
+        sender
+    }
+
+    /// The kernel waits out a grace period for each probe. Side by side, they share the wait.
+    fn detach(self) {
+        let links =
+            self.links.into_values().flat_map(HashMap::into_values).flat_map(|(_, links)| links);
+        for link in links.take(64) {
+            thread::spawn(move || drop(link));
+        }
+    }
+}
