@@ -9,7 +9,8 @@ use crate::dump::source::{c_string, number};
 /// `DirectoryTableBase`, the one field that has never moved.
 pub const ROOT: usize = 0x28;
 const NAME_LENGTH: usize = 15;
-const MAX_PROCESSES: usize = 1 << 14;
+/// A longer list is cut, and reported as broken.
+const MAX_PROCESSES: usize = 1 << 13;
 
 /// The offsets that the System process shows by itself.
 #[derive(Clone, Copy)]
@@ -79,7 +80,7 @@ impl Budget {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.0 > 16 * MAX_PROCESSES
+        self.0 > 32 * MAX_PROCESSES
     }
 }
 
@@ -107,7 +108,7 @@ pub fn walk(
     let mut closes = true;
     for side in [0, 8] {
         let (mut at, mut path, known) = (start, HashSet::new(), blocks.len());
-        while is_link(at) && path.len() < MAX_PROCESSES && path.insert(at) && budget.spend() {
+        while is_link(at) && visited.len() < MAX_PROCESSES && path.insert(at) && budget.spend() {
             let block = visited.insert(at).then(|| Block::read(&space, at, core)).flatten();
             blocks.extend(block.filter(|block| pids.insert(block.pid)));
             at = space.u64(at + side).unwrap_or_default();
