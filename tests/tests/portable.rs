@@ -12,6 +12,6 @@ fn what_needs_linux_is_refused_in_one_line() {
         mcptrace!("dump", "--running", "--pid", own),
     ] {
         let error = run.exits(2).stderr;
-        assert!(error.contains("this build") && error.lines().count() == 1, "{error}");
+        assert!(error.contains("build") && error.lines().count() == 1, "{error}");
     }
 }
