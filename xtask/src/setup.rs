@@ -27,6 +27,7 @@ const PACKAGES: &[&str] = &[
     "strace",
     "sudo",
     "systemd",
+    "wget",
     "xz-utils",
 ];
 
