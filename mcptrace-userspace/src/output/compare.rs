@@ -9,7 +9,7 @@ use crate::analysis::compare::{Row, Verdict};
 
 /// How many rows of one harmless reason are listed. A whole machine's memory holds hundreds.
 const LISTED: usize = 10;
-const EXCERPT_WIDTH: usize = 100;
+const EXCERPT_WIDTH: usize = 72;
 
 /// Writes the counts, then the rows that are only in memory; with `all`, every row.
 pub fn write(rows: &[Row], all: bool, out: &mut dyn Write) -> io::Result<()> {
@@ -51,14 +51,15 @@ fn cells(row: &Row) -> [String; 6] {
     let file = |input: &str| input.rsplit(['/', '\\']).next().unwrap_or(input).to_owned();
     let records: Vec<_> =
         ends.iter().map(|end| format!("{}:{}", file(&end.input), end.seq)).collect();
-    let what = row.excerpt.as_deref().or(row.method.as_deref()).unwrap_or(row.kind.as_str());
+    let name = row.method.as_deref().unwrap_or(row.kind.as_str());
+    let what = format!("{name} {}", row.excerpt.as_deref().unwrap_or_default());
     [
         row.verdict.to_string(),
         row.reason.to_string(),
         or_dash(row.id.as_ref().map(|id| shortened(id.token(), 24)).unwrap_or_default()),
         or_dash(pids.join(",")),
         records.join(" "),
-        shortened(what, EXCERPT_WIDTH),
+        shortened(&what, EXCERPT_WIDTH),
     ]
 }
 
@@ -84,7 +85,7 @@ fn conclusion(rows: &[Row], folded: usize) -> String {
         }
     }
     if folded > 0 {
-        text += &format!(" --all lists the {} not shown.", count(folded as u64, "row"));
+        text += &format!("\n{} not listed; compare --all lists them.", count(folded as u64, "row"));
     }
     text
 }

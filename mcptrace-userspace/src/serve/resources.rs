@@ -109,8 +109,13 @@ fn records_page(server: &Server, folder: &Folder, name: &str, offset: usize) -> 
     while skipped < offset && file.skip_until(b'\n')? > 0 {
         skipped += 1;
     }
-    for (seq, line) in (skipped..).zip(file.split(b'\n')) {
-        let mut record = shown_record(&line?, server.masker());
+    for seq in skipped.. {
+        let mut line = Vec::new();
+        // A line with no end is still being written.
+        if file.read_until(b'\n', &mut line)? == 0 || !line.ends_with(b"\n") {
+            break;
+        }
+        let mut record = shown_record(&line, server.masker());
         if record.to_string().len() > budget {
             reply::shorten(&mut record);
             record["shortened"] = "read it whole with the message tool".into();

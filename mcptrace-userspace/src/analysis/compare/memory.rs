@@ -12,7 +12,7 @@ use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
 use crate::evidence::memory::{Location, Region};
 use crate::evidence::{Digest, Header, Message, Process, Record, Time};
-use crate::protocol::Id;
+use crate::protocol::{Id, json};
 
 const EXCERPT: usize = 160;
 
@@ -185,7 +185,10 @@ impl Reading<'_> {
 
     fn message(&mut self, message: Message) -> usize {
         *self.by_hash.entry(message.sha256).or_insert_with(|| {
-            let excerpt = self.masker.excerpt(message.bytes(), EXCERPT);
+            let body = ["params", "result", "error"]
+                .iter()
+                .find_map(|name| json::get(message.bytes(), &[name]));
+            let excerpt = self.masker.excerpt(body.unwrap_or_default(), EXCERPT);
             self.messages.push(Held {
                 content: Content::of(message, true),
                 excerpt,

@@ -112,7 +112,7 @@ pub struct Row {
     pub time: Option<Time>,
     /// The processes that hold the copies which the row rests on.
     pub pids: Vec<u32>,
-    /// The start of a message that is in memory and was not seen live.
+    /// The start of the parameters, result or error of a message that was not seen live.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,
     /// The live records, then those from memory.
@@ -143,6 +143,11 @@ pub fn compare(
     let capture = Capture::read(&mut live, &memory)?;
     let mut rows = rules::rows(&capture, &memory);
     rows.sort_by_key(|row| (!row.reason.is_finding(), row.verdict.clone()));
+
+    for row in &mut rows {
+        row.id = row.id.as_ref().and_then(|id| Id::from_token(masker.text(id.token()).as_bytes()));
+        row.method = row.method.as_ref().map(|method| masker.text(method).into_owned());
+    }
 
     let mut counts = BTreeMap::<_, BTreeMap<_, u64>>::new();
     for row in &rows {

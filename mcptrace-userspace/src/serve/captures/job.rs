@@ -74,6 +74,9 @@ impl Job {
             command.arg(format!("--max-output={}", config.max_capture.0));
             command.args(self.activity.then_some("--activity"));
         }
+        if !matches!(self.target, Target::Launch { .. }) {
+            command.stdout(Stdio::null());
+        }
         let pid_options =
             |pids: &[u32]| pids.iter().map(|pid| format!("--pid={pid}")).collect::<Vec<_>>();
         match &self.target {

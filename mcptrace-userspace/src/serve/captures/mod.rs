@@ -15,7 +15,7 @@ use anyhow::{Context, ensure};
 pub use self::job::{Job, Target, shown_command};
 use self::store::{Capture, EVIDENCE, Folder, State};
 pub use self::supervisor::wait_until;
-use self::supervisor::{Control, GRACE, SIZE_MARGIN, Supervisor};
+use self::supervisor::{Control, GRACE, Growth, SIZE_MARGIN, Supervisor};
 use super::Config;
 use super::changes::{Change, Changes};
 use super::data::DataDir;
@@ -110,6 +110,7 @@ impl Captures {
             control: control.clone(),
             most_bytes: self.config.max_capture.0,
             masker,
+            growth: Growth::default(),
         };
         let (log, changes) = (self.log.clone(), self.changes.clone());
         let thread = thread::Builder::new()
@@ -205,12 +206,7 @@ fn supervise(
         "capture {} ended: {:?}",
         supervisor.capture.id, supervisor.capture.state
     ));
-    // A timeout ends the capture and not its target: a launched program runs until it is closed.
-    let Some(pipes) = pipes else { return };
-    if matches!(supervisor.target, Target::Launch { .. }) {
-        wait_until(Duration::MAX, || {
-            pipes.are_closed() || supervisor.control.stop.load(Ordering::Relaxed)
-        });
+    if let Some(pipes) = pipes {
+        supervisor.see_out(&pipes);
     }
-    pipes.end_holders();
 }

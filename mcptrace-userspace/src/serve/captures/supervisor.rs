@@ -1,6 +1,7 @@
 //! The thread that owns one capture's worker, from its start until it is reaped.
 
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdin, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -39,6 +40,7 @@ pub struct Supervisor {
     pub control: Arc<Control>,
     pub most_bytes: u64,
     pub masker: Masker,
+    pub growth: Growth,
 }
 
 /// The pipes of a worker, which a launched program keeps after the worker has gone.
@@ -64,6 +66,7 @@ impl Supervisor {
             }
             Err(error) => (None, Some(format!("{error:#}"))),
         };
+        self.growth.announce(&self.folder);
         self.capture.summary = self.folder.summary();
         (self.capture.ended, self.capture.worker_pid) = (Some(Time::now()), None);
         self.capture.error = error.map(|error| self.masker.text(&error).into_owned());
@@ -71,11 +74,23 @@ impl Supervisor {
         pipes
     }
 
+    /// A timeout ends the capture and not its target: a launched program runs until it is closed.
+    pub fn see_out(&mut self, pipes: &Pipes) {
+        if matches!(self.target, Target::Launch { .. }) {
+            wait_until(Duration::MAX, || {
+                self.growth.announce_now_and_then(&self.folder);
+                pipes.are_closed() || self.control.stop.load(Ordering::Relaxed)
+            });
+        }
+        pipes.end_holders();
+        self.growth.announce(&self.folder);
+    }
+
     fn connect(&mut self, child: &mut Child) -> Pipes {
         self.capture.worker_pid = Some(child.id());
-        let (launched, input) = match &self.target {
-            Target::Launch { input, .. } => (true, input.clone()),
-            _ => (false, None),
+        let input = match &self.target {
+            Target::Launch { input, .. } => input.clone(),
+            _ => None,
         };
         let feed = child.stdin.take().zip(input).map(|(mut pipe, text)| {
             thread::spawn(move || {
@@ -83,9 +98,8 @@ impl Supervisor {
                 pipe
             })
         });
-        let stdout =
-            child.stdout.take().map(|pipe| drain(pipe, self.folder.clone(), STDOUT, launched));
-        let stderr = child.stderr.take().map(|pipe| drain(pipe, self.folder.clone(), STDERR, true));
+        let stdout = child.stdout.take().map(|pipe| drain(pipe, self.folder.file(STDOUT)));
+        let stderr = child.stderr.take().map(|pipe| drain(pipe, self.folder.file(STDERR)));
         // A scan has nothing to wait for. A tracer runs once its header shows the probes attached.
         self.enter(if matches!(self.target, Target::Scan { .. }) {
             State::Running
@@ -97,10 +111,9 @@ impl Supervisor {
 
     /// Waits for the worker. Gives its status, and why it was ended where that was against its will.
     fn watch(&mut self, child: &mut Child) -> (Option<ExitStatus>, Option<String>) {
-        let (mut since, mut announced) = (Instant::now(), (Instant::now(), 0));
+        let mut since = Instant::now();
         let overrun = loop {
             if let Some(status) = child.try_wait().transpose() {
-                self.folder.announce(Some(EVIDENCE));
                 return (status.ok(), None);
             }
             let size = self.folder.size(EVIDENCE);
@@ -108,10 +121,7 @@ impl Supervisor {
                 since = Instant::now();
                 self.enter(State::Running);
             }
-            if size != announced.1 && announced.0.elapsed() > ANNOUNCE {
-                announced = (Instant::now(), size);
-                self.folder.announce(Some(EVIDENCE));
-            }
+            self.growth.announce_now_and_then(&self.folder);
             let overrun = self.overrun(since.elapsed(), size);
             if overrun.is_some() || self.control.stop.load(Ordering::Relaxed) {
                 break overrun;
@@ -122,7 +132,6 @@ impl Supervisor {
         let obeyed = wait_until(GRACE, || !matches!(child.try_wait(), Ok(None)));
         let _ = child.kill();
         let status = child.wait().ok();
-        self.folder.announce(Some(EVIDENCE));
         (
             status,
             if obeyed {
@@ -166,12 +175,12 @@ impl Supervisor {
 }
 
 impl Pipes {
-    pub fn are_closed(&self) -> bool {
+    fn are_closed(&self) -> bool {
         self.drains.iter().flatten().all(JoinHandle::is_finished)
     }
 
     /// Ends what the worker left running. While a pipe is open the group has a member, so its number is still ours.
-    pub fn end_holders(&self) {
+    fn end_holders(&self) {
         for signal in [Signal::EndGroup, Signal::KillGroup] {
             if !self.are_closed() {
                 worker::signal(self.group, signal);
@@ -182,27 +191,38 @@ impl Pipes {
 }
 
 /// Empties a pipe into a bounded log, so that its writer never blocks.
-fn drain(
-    mut pipe: impl Read + Send + 'static,
-    folder: Folder,
-    name: &'static str,
-    keep: bool,
-) -> JoinHandle<()> {
-    let path = folder.file(name);
-    if keep {
-        data::log_to(&path, b"");
-    }
+fn drain(mut pipe: impl Read + Send + 'static, path: PathBuf) -> JoinHandle<()> {
+    data::log_to(&path, b"");
     thread::spawn(move || {
-        let (mut buffer, mut announced) = (vec![0; 64 << 10], None::<Instant>);
+        let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = pipe.read(&mut buffer) {
             data::log_to(&path, &buffer[..length]);
-            if announced.is_none_or(|time| time.elapsed() > ANNOUNCE) {
-                announced = Some(Instant::now());
+        }
+    })
+}
+
+/// The sizes that a capture's files had when clients were last told of them.
+#[derive(Default)]
+pub struct Growth {
+    sizes: [u64; 3],
+    told: Option<Instant>,
+}
+
+impl Growth {
+    fn announce(&mut self, folder: &Folder) {
+        self.told = Some(Instant::now());
+        for (name, known) in [EVIDENCE, STDOUT, STDERR].into_iter().zip(&mut self.sizes) {
+            if std::mem::replace(known, folder.size(name)) != *known {
                 folder.announce(Some(name));
             }
         }
-        folder.announce(Some(name));
-    })
+    }
+
+    fn announce_now_and_then(&mut self, folder: &Folder) {
+        if self.told.is_none_or(|time| time.elapsed() > ANNOUNCE) {
+            self.announce(folder);
+        }
+    }
 }
 
 /// Whether the condition came true in time.
