@@ -1,0 +1,9 @@
+//! `mcptrace serve`, through the official SDKs' clients.
+
+mod agent;
+mod captures;
+mod guards;
+mod investigations;
+mod results;
+mod service;
+mod weather;
