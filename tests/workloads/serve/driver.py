@@ -18,8 +18,10 @@ from mcp.client.streamable_http import streamable_http_client
 STATELESS = hasattr(mcp, "Client")
 if STATELESS:
     import httpx2 as httpx
+    from mcp import MCPError as ProtocolError
 else:
     import httpx
+    from mcp import McpError as ProtocolError
 
 
 def plain(result):
@@ -85,7 +87,7 @@ async def main():
             number += 1
             try:
                 answer = await perform(client, tasks, *json.loads(line))
-            except Exception as error:
+            except ProtocolError as error:
                 answer = {"exception": str(error)}
             print(number, json.dumps(answer), flush=True)
         tasks.cancel_scope.cancel()
