@@ -51,7 +51,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         )?;
         bench.ratio(row, &ten, ("a million", &one), Target::AtMost(11.0));
         let (ten, one) = (peak_heap(&mut stats(&large))?, peak_heap(&mut stats(&small))?);
-        bench.ratio(&format!("{row}, heap"), &ten, ("a million", &one), Target::AtMost(2.0));
+        bench.ratio(&format!("{row}, heap"), &ten, ("a million", &one), Target::AtMost(1.5));
     }
 
     for command in ["show", "check"] {

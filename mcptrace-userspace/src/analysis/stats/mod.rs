@@ -24,7 +24,8 @@ use crate::evidence::{Entry, Record, Time};
 
 const MAX_GROUPS: usize = 10_000;
 /// The distinct latencies and sizes that all groups may hold; likewise the values behind distinct counts.
-const MAX_VALUES: usize = 1 << 20;
+/// It is enough for the percentiles of a million messages to be exact.
+const MAX_VALUES: usize = 550_000;
 /// The bits that are kept of each value: all, then fewer each time that too many are held.
 const PRECISION: [u32; 4] = [64, 11, 8, 5];
 

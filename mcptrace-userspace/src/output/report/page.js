@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{input: string, seq: number}} Citation
- * @typedef {{seq: number, label: string, text: string, cut_from?: number, note?: string}} Part
+ * @typedef {{seq: number, label: string, text: string, gist?: string, cut_from?: number, note?: string}} Part
  * @typedef {{input: number, seq: number, end?: number, time?: number, took?: number, session?: string, id?: string,
  *   title: string, outcome: string, parts: Part[]}} Row
  * @typedef {{input: number, session: string, transport: string, client: string, server: string, revision: string,
@@ -60,6 +60,8 @@ const tone = (word) => Object.keys(TONES).find((name) => TONES[name].includes(wo
 const badge = (word) => element("span", `badge ${tone(word)}`, word);
 /** @type {(value: number) => string} */
 const number = (value) => value.toLocaleString("en-US");
+/** @type {(value: number, noun: string) => string} */
+const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 /** @type {(time: number) => string} */
 const clock = (time) => new Date(time).toISOString().slice(11, 23);
 /** @type {(ms: number | null | undefined) => string} */
@@ -74,7 +76,7 @@ function table(headings, rows) {
   const line = (tag, cells) =>
     element("tr", "", ...cells.map((cell, at) => element(tag, headings[at].startsWith(">") ? "number" : "", cell)));
   const head = line("th", headings.map((heading) => heading.replace(">", "")));
-  return element("div", "scroll", element("table", "", head, ...rows.map((cells) => line("td", cells))));
+  return element("div", rows.length > 25 ? "scroll" : "", element("table", "", head, ...rows.map((cells) => line("td", cells))));
 }
 
 /** @type {(id: string, headings: string[], rows: Content[][], none: string) => void} */
@@ -112,8 +114,8 @@ function citations(evidence) {
 
 function showCoverage() {
   const { status, reasons } = data.coverage;
-  const meaning = status === "complete" ? "Nothing is known to have been missed." : `Something was missed: ${reasons.join(", ")}.`;
-  const counts = `${number(data.messages)} messages, ${number(data.gaps)} gaps, ${number(data.lost_bytes)} bytes lost.`;
+  const meaning = status === "complete" ? "Nothing is known to have been missed." : `Something may be missing (${reasons.join(", ")}).`;
+  const counts = `${count(data.messages, "message")}, ${count(data.gaps, "gap")}, ${count(data.lost_bytes, "byte")} lost.`;
   const secrets = data.masked ? "Recognised secrets are masked." : "Secrets are NOT masked.";
   const hasMemory = data.scope.inputs.some(({ source }) => source === "dump");
   const caution = "Bytes in memory do not prove that a message was sent, and absence from memory proves nothing.";
@@ -121,7 +123,7 @@ function showCoverage() {
     element("p", "", badge(status), ` ${meaning} ${counts} ${secrets}`),
     ...data.scope.inputs.map(({ input, source, integrity }, at) =>
       element("p", "", badge(integrity), ` ${at + 1}: `, element("code", "", input), ` (${source ?? "unknown source"})`)),
-    ...data.warnings.map((warning) => element("p", "warn", warning[0].toUpperCase() + warning.slice(1) + ".")),
+    ...data.warnings.map((warning) => element("p", "warn", `Warning: ${warning}.`)),
     ...data.shortened.map((note) => element("p", "warn shortened", `Shortened: ${note}`)),
     element("p", "quiet", `${hasMemory ? caution : ""} Times are UTC. Made by mcptrace ${data.version}.`),
   );
@@ -196,7 +198,7 @@ function showPart({ seq, label, text, cut_from, note }, cited) {
 
 /** A row's messages are built only when it is opened. @type {(row: Row, cited?: number) => HTMLElement} */
 function showRow(row, cited) {
-  const gist = row.parts[0]?.text.slice(0, 400).replace(/^.*?"(arguments|params|result)":/, "") ?? "";
+  const gist = row.parts[0]?.gist ?? "";
   const details = /** @type {HTMLDetailsElement} */ (element("details", "", element("summary", "",
     element("span", "quiet", row.time == null ? "no time" : clock(row.time)),
     element("span", "", sessionOf(row)),
@@ -285,8 +287,12 @@ function drawTimeline() {
   // Failures are drawn last, so that no crowd of good calls covers one.
   for (const name of ["quiet", "good", "warn", "bad"]) {
     ink(name);
+    const drawn = new Set();
     for (const { row, from, to } of timed.filter(({ row }) => tone(row.outcome) === name)) {
-      pen.fillRect(x(from), (laneOf.get(row.title) ?? 0) * step + 3, Math.max(3, x(to) - x(from)), step - 7);
+      const [lane, at, length] = [laneOf.get(row.title) ?? 0, Math.round(x(from)), Math.max(3, Math.round(x(to) - x(from)))];
+      const mark = (lane * width + at) * width + length;
+      if (!drawn.has(mark)) pen.fillRect(at, lane * step + 3, length, step - 7);
+      drawn.add(mark);
     }
   }
   canvas.onclick = ({ offsetX, offsetY }) => {

@@ -11,7 +11,7 @@ use crate::analysis::calls::{Call, Outcome, time_of};
 use crate::analysis::faults::explain;
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
-use crate::analysis::show::captured;
+use crate::analysis::show::{captured, gist};
 use crate::evidence::activity::Activity;
 use crate::evidence::memory::Location;
 use crate::evidence::{End, Entry, Record, Session, SessionId, Time};
@@ -34,6 +34,8 @@ struct Part {
     seq: u64,
     label: String,
     text: String,
+    /// For the part that opens a row: what its one line shows.
+    gist: Option<String>,
     /// The bytes of the whole, where `text` is only its start.
     cut_from: Option<usize>,
     note: Option<String>,
@@ -137,7 +139,11 @@ impl Rows {
                 self.kept.gaps += 1;
                 self.kept.lost_bytes = self.kept.lost_bytes.saturating_add(gap.bytes.unwrap_or(0));
                 let text = self.masker.excerpt(gap.detail.as_bytes(), LONG);
-                (&gap.session, &*gap.reason, Part { text, ..self.part(entry, "gap") })
+                (
+                    &gap.session,
+                    &*gap.reason,
+                    Part { gist: Some(text.clone()), text, ..self.part(entry, "gap") },
+                )
             }
             _ => return,
         };
@@ -156,9 +162,17 @@ impl Rows {
     fn part(&self, entry: &Entry, label: &str) -> Part {
         let bytes = captured(&entry.record).unwrap_or_default();
         let text = self.masker.excerpt(bytes, if self.text < TEXT_BUDGET { LONG } else { SHORT });
+        let gist = match &entry.record {
+            Record::Message(message) if message.kind.is_reply() && message.locations.is_empty() => {
+                None
+            }
+            Record::Message(message) => gist(message),
+            _ => Some(bytes),
+        };
+        let gist = gist.map(|gist| self.masker.excerpt(gist, 100));
         let cut_from =
             Some(bytes.len()).filter(|_| text.ends_with('…') && !bytes.ends_with("…".as_bytes()));
-        Part { seq: entry.seq, label: label.into(), text, cut_from, note: None }
+        Part { seq: entry.seq, label: label.into(), text, gist, cut_from, note: None }
     }
 
     fn attach(&mut self, call: u64, part: Part) {
@@ -197,7 +211,7 @@ impl Rows {
                     time,
                     title,
                     outcome: "activity",
-                    parts: vec![part(None)],
+                    parts: vec![Part { gist: Some(line.text.clone()), ..part(None) }],
                     ..Row::default()
                 },
                 line.failed,
