@@ -20,7 +20,7 @@ const FAULTS: &[(&str, &[&str], &[&str])] = &[
         &["#99 response to nothing", "#1  unanswered for 10 s"],
         &["orphan_response", "unanswered"],
     ),
-    ("content-length", &["\"done\"", "Content-Length header"], &["content_length"]),
+    ("content-length", &["\"done\"", "Content-Length header"], &["content_length", "noise"]),
     ("pretty", &["MALFORMED", "pretty-printed"], &["multiline"]),
     ("batch", &["\"done\"", "inside a batch"], &["batch"]),
     ("allowed-batch", &["<- #1  ok"], &[]),
@@ -136,21 +136,18 @@ fn the_reference_servers_tools_give_no_finding() {
     for name in ["everything", "filesystem"] {
         let folder = tempfile::tempdir().unwrap();
         let argument = if name == "everything" { "stdio".as_ref() } else { folder.path() };
-        let mut tracer =
-            Tracer::launch(&cmd!(paths::node(), paths::official_server(name), argument), &[]);
-        let hello = r#""params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"test","version":"1"}}"#;
-        for (id, method) in ["initialize", "tools/list", "tools/list"].iter().enumerate() {
-            tracer.process.send(format!(
-                "{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"{method}\",{hello}}}\n"
-            ));
-            tracer.wait_record("a reply", |record| {
-                record["kind"] == "response" && record["id"] == id
-            });
-        }
-        let trace = tracer.stop();
-        assert_eq!(
-            mcptrace!("check", trace.path, "--json").ok().json()["data"],
-            serde_json::json!([])
+        let survey = cmd!(
+            Sdk::Python1.program(),
+            paths::workload("survey.py"),
+            paths::node(),
+            paths::official_server(name),
+            argument
         );
+        let trace = Tracer::launch(&survey, &[]).wait();
+        let lists = |record: &&Value| {
+            record["raw"].as_str().is_some_and(|raw| raw.contains("\"inputSchema\""))
+        };
+        assert_eq!(trace.records.iter().filter(lists).count(), 2, "{}", trace.run.stderr);
+        assert_eq!(mcptrace!("check", trace.path, "--json").json()["data"], serde_json::json!([]));
     }
 }

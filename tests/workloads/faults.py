@@ -41,7 +41,11 @@ def serve(fault):
     for request in map(json.loads, sys.stdin.buffer):
         if request["method"] == "initialize":
             about = {"name": fault, "version": "1"}
-            result = {"protocolVersion": revision, "capabilities": {"tools": {}}, "serverInfo": about}
+            result = {
+                "protocolVersion": revision,
+                "capabilities": {"tools": {}},
+                "serverInfo": about,
+            }
             os.write(1, line(id=0, result=result))
         elif request["method"] == "tools/call":
             os.write(1, ANSWERS[fault])
@@ -52,7 +56,11 @@ def serve(fault):
 def call(fault):
     pipe = subprocess.PIPE
     server = subprocess.Popen([sys.executable, __file__, fault], stdin=pipe, stdout=pipe, bufsize=0)
-    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "faults", "version": "1"}}
+    hello = {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "faults", "version": "1"},
+    }
     server.stdin.write(line(id=0, method="initialize", params=hello))
     server.stdout.readline()
     server.stdin.write(line(method="notifications/initialized"))

@@ -20,11 +20,22 @@ def flat(attributes):
 
 
 for line in sys.stdin:
-    request = json_format.ParseDict(json.loads(line, object_hook=ids_as_base64), ExportTraceServiceRequest())
+    request = json_format.ParseDict(
+        json.loads(line, object_hook=ids_as_base64), ExportTraceServiceRequest()
+    )
     for group in request.resource_spans:
         for span in (span for scope in group.scope_spans for span in scope.spans):
             assert (len(span.trace_id), len(span.span_id)) == (16, 8)
-            ids = {"trace": span.trace_id.hex(), "span": span.span_id.hex(), "parent": span.parent_span_id.hex()}
+            ids = {
+                "trace": span.trace_id.hex(),
+                "span": span.span_id.hex(),
+                "parent": span.parent_span_id.hex(),
+            }
             took = span.end_time_unix_nano - span.start_time_unix_nano
-            facts = {"name": span.name, "nanos": took, "status": span.status.code, "why": span.status.message}
+            facts = {
+                "name": span.name,
+                "nanos": took,
+                "status": span.status.code,
+                "why": span.status.message,
+            }
             print(json.dumps(ids | facts | flat(group.resource.attributes) | flat(span.attributes)))

@@ -8,13 +8,25 @@ import sys
 
 
 def milliseconds(record):
-    return round(datetime.datetime.fromisoformat(record["time"][:26] + "+00:00").timestamp() * 1e6) / 1e3
+    return (
+        round(datetime.datetime.fromisoformat(record["time"][:26] + "+00:00").timestamp() * 1e6)
+        / 1e3
+    )
 
 
 def spread(values):
     values = sorted(values)
-    ranks = {f"p{percent}": values[math.ceil(percent * len(values) / 100) - 1] for percent in (50, 95, 99)}
-    return {"sum": sum(values), "min": values[0], "max": values[-1], "mean": sum(values) / len(values), **ranks}
+    ranks = {
+        f"p{percent}": values[math.ceil(percent * len(values) / 100) - 1]
+        for percent in (50, 95, 99)
+    }
+    return {
+        "sum": sum(values),
+        "min": values[0],
+        "max": values[-1],
+        "mean": sum(values) / len(values),
+        **ranks,
+    }
 
 
 requests, calls = {}, collections.defaultdict(list)
@@ -29,9 +41,13 @@ with open(sys.argv[1]) as evidence:
             request, tool = requests.pop(key)
             failed = "error" in body or body["result"]["isError"]
             latency = round(milliseconds(record) - milliseconds(request), 3)
-            calls[tool].append((failed, latency, record["length"] + request["length"], record["session"]))
+            calls[tool].append(
+                (failed, latency, record["length"] + request["length"], record["session"])
+            )
 
 for tool, rows in calls.items():
     failures, latencies, sizes, sessions = zip(*rows, strict=True)
     counts = {"count": len(rows), "errors": sum(failures), "sessions": len(set(sessions))}
-    print(json.dumps({"tool": tool, **counts, "latency_ms": spread(latencies), "size": spread(sizes)}))
+    print(
+        json.dumps({"tool": tool, **counts, "latency_ms": spread(latencies), "size": spread(sizes)})
+    )
