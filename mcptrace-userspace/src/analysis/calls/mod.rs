@@ -98,6 +98,11 @@ impl Calls {
             Record::Http(http) => self.http(seq, http),
             Record::Close(close) => self.close(seq, close),
             Record::Summary(_) => self.finish(),
+            // Files joined with `cat` each have their own sessions and ids.
+            Record::Header(_) => {
+                self.finish();
+                (self.closed, self.sessions, self.gaps) = Default::default();
+            }
             _ => {}
         }
         Step { role: Role::Other, call: None }

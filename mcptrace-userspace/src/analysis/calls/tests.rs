@@ -127,6 +127,13 @@ fn http_statuses_and_closes_end_their_calls() {
 }
 
 #[test]
+fn joined_files_share_no_ids() {
+    let header = evidence::Header::new(evidence::Source::Live, evidence::Targets::default());
+    let (roles, _) = run(records![call(0, 1, "a"), ok(1, 1), header, call(2, 1, "a")]);
+    assert_eq!(roles[2], Role::Request { clash: None, answered: None });
+}
+
+#[test]
 fn a_gap_may_hide_the_reply() {
     let found = outcomes(records![call(0, 1, "a"), Gap::new("ring_full", ""), call(1, 2, "a")]);
     assert_eq!(found, [(1, Outcome::Unknown, None), (3, Outcome::Unanswered, None)]);
