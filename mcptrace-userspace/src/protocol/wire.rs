@@ -25,7 +25,7 @@ pub struct Wire {
     protocol: Protocol,
     /// Whether the protocol is settled. A socket is read as lines until a call shows HTTP, or a line is a message.
     settled: bool,
-    /// The first bytes of a direction, while they are too few to tell.
+    /// The first bytes of a call, while they are too few to tell the protocol or the place in it.
     doubt: [Vec<u8>; 2],
     limits: Limits,
 }
@@ -67,7 +67,8 @@ impl Wire {
     }
 
     pub fn push(&mut self, way: usize, bytes: &[u8], call_start: bool, out: &mut Pieces) {
-        if self.settled || !call_start {
+        let adrift = matches!(&self.protocol, Protocol::Http1(decoder) if decoder.is_adrift(way));
+        if self.settled && !adrift || !call_start && self.doubt[way].is_empty() {
             self.release_doubt(way, out);
             return self.decode(way, bytes, call_start, out);
         }
@@ -82,7 +83,9 @@ impl Wire {
             self.become_http(Protocol::Http1(Http1::new(self.limits)), out);
         } else if Http2::recognises(bytes) {
             self.become_http(Protocol::Http2(Http2::new(self.limits)), out);
-        } else if Http1::may_recognise(bytes) && self.pending(way) == 0 {
+        } else if (Http1::may_recognise(bytes) || Http2::may_recognise(bytes))
+            && self.pending(way) == 0
+        {
             return self.doubt[way].extend(bytes);
         }
         self.decode(way, bytes, true, out);
@@ -101,14 +104,12 @@ impl Wire {
 
     /// What the line framers hold is the body of an exchange whose head came before the attach.
     fn become_http(&mut self, protocol: Protocol, out: &mut Pieces) {
-        self.settled = true;
-        let Protocol::Lines(framers) = std::mem::replace(&mut self.protocol, protocol) else {
-            return;
-        };
-        for (way, mut framer) in framers.into_iter().enumerate() {
+        let Protocol::Lines(framers) = &mut self.protocol else { return };
+        for (way, framer) in framers.iter_mut().enumerate() {
             framer.set_mode(Mode::Body);
             framer.cut(&mut |frame, _| out.push((way, Piece::Http(0, Part::Frame(frame)))));
         }
+        (self.protocol, self.settled) = (protocol, true);
     }
 
     fn release_doubt(&mut self, way: usize, out: &mut Pieces) {

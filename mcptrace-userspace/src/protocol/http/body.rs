@@ -8,6 +8,10 @@ use crate::protocol::framing::{Frame, Framer, Mode, Start};
 
 /// The most that is kept of a body's text that is no message, such as an error page.
 const MAX_TEXT: usize = 16 << 10;
+/// A compressed event stream has no end, so each of its bytes pays for this many decoded ones: about deflate's best.
+const EXPANSION: usize = 1024;
+/// What a record costs besides its text, so that a bomb of tiny messages is one too.
+const PART_COST: usize = 1024;
 
 pub struct Body {
     coding: Option<Coding>,
@@ -16,15 +20,15 @@ pub struct Body {
     /// Whether the rest is passed over.
     stopped: bool,
     content: Content,
+    /// The decoded bytes that are not paid for, and their bound.
+    debt: usize,
+    limit: usize,
 }
 
 struct Content {
     events: Option<Events>,
     framer: Framer,
     text: Vec<u8>,
-    /// Decoded bytes since the last event ended, and their bound.
-    decoded: usize,
-    limit: usize,
 }
 
 impl Body {
@@ -34,9 +38,11 @@ impl Body {
         let media = header("content-type");
         let start = if head.is_some() { Start::Clean } else { Start::Unknown };
         let framer = Framer::new(Mode::Body, start, limits);
-        let content =
-            Content { events: None, framer, text: Vec::new(), decoded: 0, limit: limits.message };
-        let mut body = Self { coding: None, sniff: media.is_none(), stopped: false, content };
+        let content = Content { events: None, framer, text: Vec::new() };
+        // The slack is for the spacing and field names around a message of the limit's own size.
+        let limit = limits.message.saturating_add(MAX_TEXT);
+        let mut body =
+            Self { coding: None, sniff: media.is_none(), stopped: false, content, debt: 0, limit };
         if media.is_some_and(|media| media.starts_with("text/event-stream")) {
             body.content.expect_events();
         }
@@ -73,17 +79,18 @@ impl Body {
         }
         let content = &mut self.content;
         let Some(coding) = &mut self.coding else { return content.push(bytes, emit) };
+        if content.events.is_some() {
+            self.debt = self.debt.saturating_sub(bytes.len() * EXPANSION);
+        }
         let decoded = coding.decode(bytes, |piece| {
-            content.decoded += piece.len();
-            content.push(piece, emit);
-            // The slack is for the spacing and field names around a message of the limit's own size.
-            if content.decoded > content.limit.saturating_add(MAX_TEXT) {
-                Err(Stopped)
-            } else {
-                Ok(())
-            }
+            self.debt += piece.len();
+            content.push(piece, &mut |part| {
+                self.debt += PART_COST;
+                emit(part);
+            });
+            if self.debt > self.limit { Err(Stopped) } else { Ok(()) }
         });
-        if decoded.is_err() && content.decoded > content.limit {
+        if self.debt > self.limit {
             self.stop(
                 "message_too_large",
                 "a body decompresses past --max-message; its rest was passed over",
@@ -142,11 +149,9 @@ impl Content {
     }
 
     fn push(&mut self, bytes: &[u8], emit: &mut dyn FnMut(Part)) {
-        let Some(events) = &mut self.events else {
-            return self.drive(|framer, emit| framer.push(bytes, emit), emit);
-        };
-        if events.push(bytes, &mut self.framer, emit) {
-            self.decoded = 0;
+        match &mut self.events {
+            Some(events) => events.push(bytes, &mut self.framer, emit),
+            None => self.drive(|framer, emit| framer.push(bytes, emit), emit),
         }
     }
 

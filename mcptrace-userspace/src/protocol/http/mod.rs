@@ -36,8 +36,16 @@ pub type Emit<'a> = &'a mut dyn FnMut(usize, Key, Part);
 
 /// The longest head, or HTTP/2 header block.
 const MAX_HEAD: usize = 256 << 10;
+/// An unfinished head of this size is not worth giving up for its memory.
+const USUAL_HEAD: usize = 2 << 10;
+const HEAD_SHED: Part =
+    Part::Missed("held_limit", "an unfinished HTTP head was given up, to keep within --max-held");
 /// The most exchanges under way on one connection.
 const MAX_OPEN: usize = 4096;
+
+fn malformed(detail: &'static str) -> Part {
+    Part::Missed("malformed_http", detail)
+}
 
 #[cfg(test)]
 mod tests;

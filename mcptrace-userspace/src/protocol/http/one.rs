@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::body::Body;
-use super::{Emit, Head, Key, MAX_HEAD, MAX_OPEN, Part, sse};
+use super::{Emit, HEAD_SHED, Head, Key, MAX_HEAD, MAX_OPEN, Part, USUAL_HEAD, malformed, sse};
 use crate::protocol::Limits;
 
 const MAX_HEADERS: usize = 256;
@@ -55,13 +55,25 @@ impl Http1 {
 
     /// Whether the bytes of a call show that the connection is HTTP/1.
     pub fn recognises(bytes: &[u8]) -> bool {
-        opens_head(bytes) || opens_event_chunk(bytes)
+        let unchunked = bytes.starts_with(b"data: {") || bytes.starts_with(b"event: message");
+        opens_head(bytes) || opens_event_chunk(bytes) || unchunked
     }
 
-    /// Whether the bytes are too few to tell, and could become a head.
+    /// Whether the bytes are too few to tell, and could become a head or a chunk of events. Node writes a chunk's
+    /// size from a buffer of its own.
     pub fn may_recognise(bytes: &[u8]) -> bool {
         let partial = |word: &&str| word.bytes().zip(bytes).all(|(a, b)| a == *b);
-        bytes.len() < 16 && FIRST_WORDS.iter().any(partial)
+        let sized = || {
+            let rest = &bytes[bytes.iter().take_while(|byte| byte.is_ascii_hexdigit()).count()..];
+            let field = rest.strip_prefix(b"\r\n");
+            rest.len() < bytes.len() && field.map_or(b"\r".starts_with(rest), sse::may_open_event)
+        };
+        bytes.len() < 16 && (FIRST_WORDS.iter().any(partial) || sized())
+    }
+
+    /// Whether the place in a direction is not known.
+    pub fn is_adrift(&self, way: usize) -> bool {
+        self.halves[way].state == State::Adrift
     }
 
     pub fn held(&self) -> usize {
@@ -73,9 +85,7 @@ impl Http1 {
 
     /// `call_start` says that the bytes begin a system call's, which is where a lost place can be found again.
     pub fn push(&mut self, way: usize, mut bytes: &[u8], call_start: bool, emit: Emit) {
-        if self.halves[way].state == State::Adrift
-            && !(call_start && self.find_place(way, bytes, emit))
-        {
+        if self.is_adrift(way) && !(call_start && self.find_place(way, bytes, emit)) {
             return self.with_body(way, emit, |body, emit| body.push(bytes, emit));
         }
         while !bytes.is_empty() {
@@ -93,7 +103,7 @@ impl Http1 {
     }
 
     /// Applies an action to the body that is under way in one direction.
-    pub fn with_body(
+    fn with_body(
         &mut self,
         way: usize,
         emit: Emit,
@@ -111,6 +121,9 @@ impl Http1 {
 
     pub fn shed(&mut self, way: usize, emit: Emit) {
         self.with_body(way, emit, Body::shed);
+        if self.halves[way].line.len() > USUAL_HEAD {
+            self.give_up(way, HEAD_SHED, emit);
+        }
     }
 
     /// `bytes` of one direction were not seen.
@@ -138,7 +151,7 @@ impl Http1 {
     }
 
     fn find_place(&mut self, way: usize, bytes: &[u8], emit: Emit) -> bool {
-        if opens_head(bytes) || Self::may_recognise(bytes) {
+        if opens_head(bytes) {
             self.end_body(way, emit);
             return true;
         }
@@ -171,7 +184,7 @@ impl Http1 {
         line.extend(&taken[..end.unwrap_or(taken.len())]);
         let Some(end) = end else {
             if line.len() == MAX_HEAD {
-                self.give_up(way, "an HTTP head is longer than 256 KiB", emit);
+                self.give_up(way, malformed("an HTTP head is longer than 256 KiB"), emit);
             }
             return taken.len();
         };
@@ -179,7 +192,7 @@ impl Http1 {
         match parse_head(text.trim_ascii_start()) {
             Some(head) => self.begin(way, head, emit),
             None if text.trim_ascii().is_empty() => {}
-            None => self.give_up(way, "an HTTP head is malformed", emit),
+            None => self.give_up(way, malformed("an HTTP head is malformed"), emit),
         }
         end
     }
@@ -226,7 +239,9 @@ impl Http1 {
             responds: head.status.is_some(),
         };
         match state {
-            State::Adrift => self.give_up(way, "an HTTP Content-Length is malformed", emit),
+            State::Adrift => {
+                self.give_up(way, malformed("an HTTP Content-Length is malformed"), emit)
+            }
             State::Length(0) => self.end_body(way, emit),
             _ => {}
         }
@@ -257,7 +272,7 @@ impl Http1 {
         let used = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |at| at + 1);
         half.line.extend(&bytes[..used]);
         if half.line.len() > MAX_HEAD {
-            self.give_up(way, "an HTTP chunk's size or trailer does not end", emit);
+            self.give_up(way, malformed("an HTTP chunk's size or trailer does not end"), emit);
         } else if half.line.ends_with(b"\n") {
             let line = std::mem::take(&mut half.line);
             match (half.state, line.trim_ascii().is_empty(), httparse::parse_chunk_size(&line)) {
@@ -270,7 +285,7 @@ impl Http1 {
                 }
                 (State::Trailers, true, _) => self.end_body(way, emit),
                 (State::Trailers, false, _) => {}
-                _ => self.give_up(way, "an HTTP chunk is malformed", emit),
+                _ => self.give_up(way, malformed("an HTTP chunk is malformed"), emit),
             }
         }
         used
@@ -287,15 +302,13 @@ impl Http1 {
         }
     }
 
-    fn give_up(&mut self, way: usize, detail: &'static str, emit: Emit) {
+    fn give_up(&mut self, way: usize, why: Part, emit: Emit) {
         self.with_body(way, emit, Body::cut);
         let half = std::mem::take(&mut self.halves[way]);
-        let key = if half.body.is_some() {
-            half.key
-        } else {
-            self.waiting.front().map_or(0, |waiting| waiting.0)
-        };
-        emit(way, key, Part::Missed("malformed_http", detail));
+        // A head that cannot be read takes the turn of the response that is due.
+        let due = || self.waiting.pop_front().map(|waiting| waiting.0);
+        let key = half.body.map(|_| half.key).or_else(due);
+        emit(way, key.unwrap_or(0), why);
     }
 }
 

@@ -32,14 +32,7 @@ pub struct Events {
 }
 
 impl Events {
-    /// True if an event ended.
-    pub fn push(
-        &mut self,
-        mut bytes: &[u8],
-        framer: &mut Framer,
-        emit: &mut dyn FnMut(Part),
-    ) -> bool {
-        let mut dispatched = false;
+    pub fn push(&mut self, mut bytes: &[u8], framer: &mut Framer, emit: &mut dyn FnMut(Part)) {
         while !bytes.is_empty() {
             if std::mem::take(&mut self.after_cr) && bytes[0] == b'\n' {
                 bytes = &bytes[1..];
@@ -53,13 +46,11 @@ impl Events {
             if self.field == Field::Name && self.name.is_empty() {
                 framer.end(&mut |frame, _| self.frame(frame, emit));
                 self.dispatch(emit);
-                dispatched = true;
             } else if self.field == Field::Name {
                 self.begin_value(framer, emit);
             }
             self.field = Field::Name;
         }
-        dispatched
     }
 
     /// Passes on the text of an event that will have no end.
@@ -133,9 +124,14 @@ fn append(text: &mut Vec<u8>, more: &[u8]) {
     text.extend(more.iter().take(MAX_TEXT - text.len()));
 }
 
+const FIELDS: [&[u8]; 5] = [b"data:", b"event:", b"id:", b"retry:", b": "];
+
 /// Whether bytes begin with a field of an event stream.
 pub fn opens_event(bytes: &[u8]) -> bool {
-    ["data:", "event:", "id:", "retry:", ": "]
-        .iter()
-        .any(|field| bytes.starts_with(field.as_bytes()))
+    FIELDS.iter().any(|field| bytes.starts_with(field))
+}
+
+/// Whether more bytes could make these a field's name.
+pub fn may_open_event(bytes: &[u8]) -> bool {
+    FIELDS.iter().any(|field| field.starts_with(bytes))
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::body::Body;
-use super::{Emit, Head, Key, MAX_HEAD, MAX_OPEN, Part};
+use super::{Emit, HEAD_SHED, Head, Key, MAX_HEAD, MAX_OPEN, Part, USUAL_HEAD, malformed};
 use crate::protocol::Limits;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -92,6 +92,11 @@ impl Http2 {
             || bytes.first_chunk().is_some_and(|head| FrameHead::parse(head).is_plausible())
     }
 
+    /// Whether the bytes are too few to tell, and could become the preface.
+    pub fn may_recognise(bytes: &[u8]) -> bool {
+        PREFACE.starts_with(bytes)
+    }
+
     pub fn held(&self) -> usize {
         let block = |half: &Half| half.block.as_ref().map_or(0, |(_, block)| block.len());
         self.halves
@@ -101,6 +106,8 @@ impl Http2 {
     }
 
     pub fn push(&mut self, way: usize, mut bytes: &[u8], call_start: bool, emit: Emit) {
+        // A server's first frame is whole or still to come when its client's preface passes.
+        self.halves[1 - way].placed |= call_start && bytes.starts_with(&PREFACE[..9]);
         self.halves[way].placed |= call_start && Self::recognises(bytes);
         while self.halves[way].placed && !bytes.is_empty() {
             let half = &mut self.halves[way];
@@ -135,6 +142,12 @@ impl Http2 {
 
     pub fn shed(&mut self, way: usize, emit: Emit) {
         self.each_body(way, emit, Body::shed);
+        if let Some((frame, _)) =
+            self.halves[way].block.take_if(|(_, block)| block.len() > USUAL_HEAD)
+        {
+            self.lose(way, emit);
+            emit(way, frame.stream, HEAD_SHED);
+        }
     }
 
     /// Bytes of one direction were not seen.
@@ -186,11 +199,7 @@ impl Http2 {
                 block.extend(content);
                 if block.len() > MAX_HEAD {
                     self.lose(way, emit);
-                    emit(
-                        way,
-                        frame.stream,
-                        Part::Missed("malformed_http", "a header block is longer than 256 KiB"),
-                    );
+                    emit(way, frame.stream, malformed("a header block is longer than 256 KiB"));
                 } else if complete && frame.flags & END_HEADERS != 0 {
                     self.header_block(way, emit);
                 }
