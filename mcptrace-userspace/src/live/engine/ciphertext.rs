@@ -34,6 +34,12 @@ pub struct Cipher {
     reported: bool,
 }
 
+impl Cipher {
+    fn first_use(&self) -> Option<Time> {
+        self.first_bulk.into_iter().flatten().min()
+    }
+}
+
 /// A call on a socket that has no plaintext yet.
 struct Transfer {
     call: Call,
@@ -237,14 +243,9 @@ impl Engine {
         }
         let cipher = end.cipher.get_or_insert_default();
         (cipher.plaintext, cipher.pid) = (Some(stream), pid);
-        let ready = self.binder.ready(pid);
-        if !cipher.reported
-            && cipher
-                .first_bulk
-                .iter()
-                .flatten()
-                .any(|first| ready.is_some_and(|ready| *first < ready))
-        {
+        // While probes are being attached, one direction may have them and the other not.
+        let since = cipher.first_use().unwrap_or(self.now);
+        if !cipher.reported && self.binder.ready(pid).is_some_and(|ready| since < ready) {
             self.report_cipher(place);
         }
         if let Some(at) = self.binder.waiting.iter().position(|unbound| unbound.stream == stream) {
@@ -319,7 +320,7 @@ impl Engine {
             return;
         };
         cipher.reported = true;
-        let first = cipher.first_bulk.iter().flatten().min().copied();
+        let first = cipher.first_use();
         let gap = if self.binder.ready(cipher.pid).is_some_and(|ready| Some(ready) > first) {
             Gap::new(
                 "tls_attached_late",
@@ -332,6 +333,11 @@ impl Engine {
             )
         };
         let pid = Some(cipher.pid);
-        self.record(Gap { time: first, pid, peer: peer.map(|peer| peer.to_string()), ..gap });
+        self.record(Gap {
+            time: first.or(Some(self.now)),
+            pid,
+            peer: peer.map(|peer| peer.to_string()),
+            ..gap
+        });
     }
 }

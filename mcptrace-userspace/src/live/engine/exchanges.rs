@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use super::outbox::Body;
 use super::sessions;
 use crate::protocol::Id;
 use crate::protocol::http::{Head, Key};
@@ -26,8 +27,16 @@ pub struct Exchange {
     pub session: Option<sessions::Key>,
     /// Its number in the evidence, once it has one.
     pub number: Option<u64>,
-    /// Whether its response began before it was known to belong to a session.
-    pub unreported: bool,
+    /// Whether its response has had its turn to be written.
+    pub responded: bool,
+    /// A gap from before it was known to belong to a session.
+    pub unreported: Option<Body>,
+}
+
+impl Exchange {
+    pub fn status(&self) -> Option<u16> {
+        self.response.as_ref()?.status
+    }
 }
 
 pub type Shared = Rc<RefCell<Exchange>>;
@@ -38,6 +47,8 @@ pub struct Exchanges {
     open: [BTreeMap<Key, Shared>; 2],
     /// Requests that only this side has seen so far, by hash.
     unmatched: [VecDeque<(u64, Shared)>; 2],
+    /// By side, the exchange that ended last.
+    closed: [Option<Key>; 2],
     /// The session that the connection last carried.
     pub session: Option<sessions::Key>,
 }
@@ -71,10 +82,10 @@ impl Exchanges {
         exchange
     }
 
-    /// Forgets an exchange that has ended, unless its request is still to be seen.
-    pub fn close(&mut self, side: usize, key: Key, has_request: bool) {
-        if has_request {
-            self.open[side].remove(&key);
+    /// Forgets an exchange once the next has ended too: a server may refuse a request before it has read it.
+    pub fn close(&mut self, side: usize, key: Key) {
+        if let Some(earlier) = self.closed[side].replace(key).filter(|earlier| *earlier != key) {
+            self.open[side].remove(&earlier);
         }
     }
 

@@ -114,7 +114,7 @@ impl Engine {
             Part::Endpoint(url) => Body::Endpoint(Head::target_of(url.trim())),
             Part::Resumable => return exchange.resumable = true,
             Part::End => {
-                exchanges.close(place.side, key, exchange.request.is_some());
+                exchanges.close(place.side, key);
                 if std::mem::replace(&mut exchange.ended, true) {
                     return;
                 }

@@ -41,14 +41,17 @@ pub enum Report {
     Failed(Box<Gap>),
 }
 
-type FileId = (u64, u64);
+/// The inode's number, size and time. Not the device: each container's overlay shows the same file under another,
+/// and a file that was probed twice would give its plaintext twice.
+type FileId = (u64, u64, i64, i64);
 
 pub struct Attacher {
     object: Arc<Mutex<Ebpf>>,
     clock: Clock,
     /// Whether probes go on whole files, for every process.
     whole_files: bool,
-    sites: HashMap<FileId, Arc<[Site]>>,
+    /// The files with nothing to probe.
+    barren: HashSet<FileId>,
     loaded: HashSet<&'static str>,
     /// By process, or under 0 for whole files; with the time at which each file's were in place.
     links: HashMap<u32, HashMap<FileId, (Time, Vec<UProbeLink>)>>,
@@ -63,11 +66,13 @@ impl Attacher {
         whole_files: bool,
     ) -> (Self, Receiver<Report>) {
         let (reports, receiver) = mpsc::channel();
-        let (sites, loaded, links) = Default::default();
-        (
-            Self { object, clock, whole_files, sites, loaded, links, reports, failed: false },
-            receiver,
-        )
+        let (barren, loaded, links) = Default::default();
+        let mut attacher =
+            Self { object, clock, whole_files, barren, loaded, links, reports, failed: false };
+        if whole_files {
+            attacher.probe_system_libraries(0);
+        }
+        (attacher, receiver)
     }
 
     /// Probes the TLS code that a process has mapped.
@@ -93,42 +98,42 @@ impl Attacher {
         let on_path = std::env::split_paths(&folders)
             .map(|folder| folder.join(program))
             .find(|path| path.is_file());
-        let libraries = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"]
-            .map(|folder| format!("{folder}/libssl.so.3").into());
-        for path in libraries.into_iter().chain(if program.contains('/') {
-            Some(program.into())
-        } else {
-            on_path
-        }) {
+        if let Some(path) = if program.contains('/') { Some(program.into()) } else { on_path } {
             self.probe(pid, path);
+        }
+        self.probe_system_libraries(pid);
+    }
+
+    fn probe_system_libraries(&mut self, pid: u32) {
+        for folder in ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"] {
+            self.probe(pid, format!("{folder}/libssl.so.3").into());
         }
     }
 
     fn probe(&mut self, pid: u32, path: PathBuf) {
         let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) else { return };
-        let (id, owner) =
-            ((metadata.dev(), metadata.ino()), if self.whole_files { 0 } else { pid });
+        let id = (metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec());
+        let owner = if self.whole_files { 0 } else { pid };
         if let Some((ready, _)) = self.links.get(&owner).and_then(|files| files.get(&id)) {
             if self.whole_files {
                 let _ = self.reports.send(Report::Ready(pid, *ready));
             }
             return;
         }
-        if self.sites.get(&id).is_some_and(|sites| sites.is_empty()) {
+        if self.barren.contains(&id) {
             return;
         }
         let Ok(file) = File::open(&path) else { return };
-        if self.sites.len() >= MAX_FILES {
-            self.sites.clear();
-        }
-        // Offsets are worked out afresh for each attach: an inode can come to hold another file.
-        let sites: Arc<[Site]> = file.try_clone().map(sites::find).unwrap_or_default().into();
-        self.sites.insert(id, sites.clone());
+        let sites = file.try_clone().map(sites::find).unwrap_or_default();
         if sites.is_empty() {
+            if self.barren.len() >= MAX_FILES {
+                self.barren.clear();
+            }
+            self.barren.insert(id);
             return;
         }
         let _ = self.reports.send(Report::Ready(pid, Time(i64::MAX)));
-        let links: Result<_> = sites.iter().map(|site| self.attach(*site, &file, owner)).collect();
+        let links = self.attach(&sites, &file, owner);
         let _ = self.reports.send(Report::Ready(pid, self.clock.now()));
         let links = links.unwrap_or_else(|error| {
             let alive = fs::metadata(&path).is_ok();
@@ -144,18 +149,24 @@ impl Attacher {
         self.links.entry(owner).or_default().insert(id, (self.clock.now(), links));
     }
 
-    fn attach(&mut self, (name, offset): Site, file: &File, owner: u32) -> Result<UProbeLink> {
+    fn attach(&mut self, sites: &[Site], file: &File, owner: u32) -> Result<Vec<UProbeLink>> {
         let mut object = self.object.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let program: &mut UProbe =
-            object.program_mut(name).context("a probe is missing")?.try_into()?;
-        if !self.loaded.contains(name) {
-            program.load()?;
-            self.loaded.insert(name);
+        // Loading is the slow part. With it done first, a file has only some of its probes for the least time.
+        for (name, _) in sites {
+            if !self.loaded.contains(name) {
+                uprobe(&mut object, name)?.load()?;
+                self.loaded.insert(name);
+            }
         }
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let scope =
-            NonZeroU32::new(owner).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-        let id = program.attach(offset, format!("/proc/self/fd/{}", file.as_raw_fd()), scope)?;
-        Ok(program.take_link(id)?)
+            || NonZeroU32::new(owner).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
+        let link = |&(name, offset): &Site| {
+            let program = uprobe(&mut object, name)?;
+            let id = program.attach(offset, &path, scope())?;
+            Ok(program.take_link(id)?)
+        };
+        sites.iter().map(link).collect()
     }
 
     /// Serves requests on another thread, until their sender is dropped.
@@ -198,4 +209,8 @@ impl Attacher {
             thread::spawn(move || drop(link));
         }
     }
+}
+
+fn uprobe<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {
+    Ok(object.program_mut(name).context("a probe is missing")?.try_into()?)
 }

@@ -80,10 +80,13 @@ impl Sessions {
         let client = *exchange.client.get_or_insert_with(|| self.guess_client(&item, context));
         let Some(ends) = ends(Place { side: client, ..item.link }, context) else { return Ok(()) };
         let known = exchange.session.filter(|key| self.all.contains_key(key));
+        let responded = exchange.responded;
+        exchange.responded |= matches!(item.body, Body::Response);
         let Some(key) = known.or_else(|| self.resolve(&item, &exchange, &ends)) else {
-            exchange.unreported |= matches!(item.body, Body::Response);
-            drop(exchange);
-            return pass_gap(item, context.sink).map(drop);
+            let gap = pass_gap(item, context.sink)?
+                .filter(|item| matches!(item.record(), Some(Record::Gap(_))));
+            exchange.unreported = exchange.unreported.take().or(gap.map(|item| item.body));
+            return Ok(());
         };
         exchange.session = Some(key);
         exchange.number.get_or_insert_with(|| {
@@ -93,17 +96,24 @@ impl Sessions {
         if let Some(connection) = context.connections.get_mut(item.link.connection) {
             connection.exchanges.session = Some(key);
         }
-        let late = std::mem::take(&mut exchange.unreported).then(|| http_record(&exchange));
         let named =
             exchange.request.as_ref().is_some_and(|head| head.header("mcp-session-id").is_some());
-        let wanted = self.absorb(key, &mut item, &exchange, &ends);
+        let like =
+            |body| Item { exchange: Some(shared.clone()), ..Item::new(item.link, item.time, body) };
+        let gap = exchange.unreported.take().map(like);
+        // A refusal that came ahead of its request is given again after it, to show against the call.
+        let refused =
+            client == item.link.side && item.message().is_some() && exchange.status() >= Some(300);
+        let response = (responded && (known.is_none() || refused)).then(|| like(Body::Response));
         drop(exchange);
-        if let Some(http) = late {
-            let earlier = Item { exchange: Some(shared), ..Item::new(item.link, item.time, http) };
-            self.deliver(key, earlier, false, context)?;
+        let items = if refused { [gap, Some(item), response] } else { [gap, response, Some(item)] };
+        for mut item in items.into_iter().flatten() {
+            if self.absorb(key, &mut item, &shared.borrow(), &ends) {
+                let proves = !self.is_proven(Some(key)) && (named || proves(&item));
+                self.deliver(key, item, proves, context)?;
+            }
         }
-        let proves = !self.is_proven(Some(key)) && (named || proves(&item));
-        if wanted { self.deliver(key, item, proves, context) } else { Ok(()) }
+        Ok(())
     }
 
     /// The client's side of an exchange whose heads were not seen.
@@ -125,7 +135,7 @@ impl Sessions {
         let Some(session) = self.all.get_mut(&key) else { return false };
         // A server with several workers keeps its first one here; each message names its own.
         (0..2).for_each(|way| session.set_pid(way, session.pids[way].or(ends.pids[way])));
-        let status = exchange.response.as_ref().and_then(|head| head.status);
+        let status = exchange.status();
         let mut token = None;
         let wanted = match &item.body {
             Body::Response => {
@@ -221,8 +231,7 @@ impl Sessions {
         if message.method.as_ref().is_some_and(|method| mcp::is_foreign(method, message.bytes())) {
             return None;
         }
-        let upward = exchange.client == Some(item.link.side);
-        let client = request.filter(|_| upward && !exchange.missed).and_then(client_token);
+        let client = request.filter(|_| !exchange.missed).and_then(client_token);
         self.likeliest(message, client, ends).or_else(|| {
             let path = request
                 .and_then(|head| head.path.as_deref())
