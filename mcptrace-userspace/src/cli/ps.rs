@@ -15,7 +15,8 @@ use crate::output::table::Table;
 /// List the processes in a memory image, or the MCP processes of this host
 ///
 /// For an image, MCP is the number of distinct whole messages in a process's memory and pipes, and PEERS are the
-/// processes at the other ends of its pipes and Unix sockets.
+/// processes at the other ends of its pipes and Unix sockets. For this host, the list is a guess from command
+/// lines, installed SDKs, pipes and connections; no traffic is read.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -83,7 +84,7 @@ fn image_table(rows: &[Row], out: &mut dyn Write) -> io::Result<()> {
             process.user.clone().unwrap_or_else(|| cell(process.uid)),
             cell(started),
             cell((messages + fragments > 0).then_some(messages)),
-            pid_list(&process.peers),
+            first_few(process.peers.iter().map(u32::to_string).collect(), ","),
             process.comm.clone(),
             process.cmdline.join(" "),
         ]);
@@ -95,14 +96,63 @@ fn cell(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-/// The first few pids, so that one busy daemon does not widen every row.
-fn pid_list(pids: &[u32]) -> String {
-    let (shown, rest) = pids.split_at(pids.len().min(4));
-    let more = (!rest.is_empty()).then(|| format!("+{}", rest.len()));
-    let words: Vec<_> = shown.iter().map(u32::to_string).chain(more).collect();
-    cell((!words.is_empty()).then(|| words.join(",")))
+/// So that one busy daemon does not widen every row.
+fn first_few(mut words: Vec<String>, separator: &str) -> String {
+    if words.len() > 4 {
+        let rest = words.split_off(4);
+        words.push(format!("+{}", rest.len()));
+    }
+    cell((!words.is_empty()).then(|| words.join(separator)))
 }
 
-fn of_host(_args: &Args) -> anyhow::Result<()> {
-    anyhow::bail!("this build cannot read running processes; name a memory image")
+#[cfg(not(live))]
+fn of_host(_: &Args) -> anyhow::Result<()> {
+    Err(super::needs_linux("listing running processes"))
+}
+
+#[cfg(live)]
+fn of_host(args: &Args) -> anyhow::Result<()> {
+    let crate::live::discover::Listing { mut rows, denied } = crate::live::discover::list();
+    let mut context = Context::default().with("running", true);
+    if denied > 0 {
+        context.partial(
+            "permission_denied",
+            format!("{denied} processes could not be examined; run with sudo"),
+        );
+    }
+    for row in &mut rows {
+        row.process.cmdline = Masker { reveal: args.reveal }.command(&row.process.cmdline);
+    }
+    let result = Envelope::list(rows, args.page, context);
+    print::result(&result, args.json, |out| host_table(&result.data, out))
+}
+
+#[cfg(live)]
+fn host_table(rows: &[crate::live::discover::Row], out: &mut dyn Write) -> io::Result<()> {
+    use crate::evidence::Role;
+    if rows.is_empty() {
+        return writeln!(
+            out,
+            "No process looks like an MCP client or server; `mcptrace live --all` goes by the traffic."
+        );
+    }
+    let mut table = Table::new([">PID", ">PPID", "USER", "NAME", "WHY", "JOINED", "COMMAND"]);
+    for row in rows {
+        let listens = row.listens.iter().map(|address| format!("listens on {address}"));
+        let joins = row.joins.iter().map(|join| {
+            let verb = if join.role == Role::Server { "client of" } else { "serves" };
+            let way = join.address.map_or("stdio".into(), |address| address.to_string());
+            join.pid.map_or_else(|| format!("{verb} {way}"), |pid| format!("{verb} {pid} ({way})"))
+        });
+        table.row([
+            row.process.pid.to_string(),
+            cell(row.process.ppid),
+            row.process.user.clone().unwrap_or_else(|| cell(row.process.uid)),
+            row.process.comm.clone(),
+            row.reason.into(),
+            first_few(listens.chain(joins).collect(), ", "),
+            row.process.cmdline.join(" "),
+        ]);
+    }
+    table.write(out)
 }
