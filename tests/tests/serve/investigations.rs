@@ -38,7 +38,7 @@ impl Investigator<'_> {
     fn investigate(mut self, live: &str, memory: Option<&str>) -> Answer {
         for finding in list(&self.ask("findings", json!({"inputs": [live]}))) {
             let says = ["rule", "confidence", "summary"].map(|key| text(&finding[key])).join(" ");
-            self.claim(says, &finding["evidence"]);
+            self.claim(format!("finding {says}"), &finding["evidence"]);
         }
         for group in
             list(&self.ask("stats", json!({"inputs": [live], "sort": "latency", "top": 1})))
@@ -345,7 +345,7 @@ fn a_capture_with_a_gap() {
         read_records(scene.site.path(&format!("data/captures/{}/evidence.jsonl", scene.live)));
     let gap = records.iter().find(|record| record["type"] == "gap").unwrap();
     // The map calls were answered, though the capture cannot know.
-    let never = &["unanswered certain"];
+    let never = &["unanswered high"];
     scene.has_answer(Key {
         answer: &["noise"],
         cites: &["checking alerts"],
@@ -359,7 +359,7 @@ fn a_healthy_server() {
     let mut scene = Scene::new(true, &[]);
     scene.weather.list_tools();
     scene.weather.call("forecast", json!({"city": "Rome"}));
-    let never = &["cause ", " certain ", " candidate "];
+    let never = &["cause ", "finding "];
     scene.has_answer(Key {
         answer: &["slowest tool \"forecast\", called 2 times"],
         cites: &["Oslo", "Rome"],
