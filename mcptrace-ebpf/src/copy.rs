@@ -73,9 +73,11 @@ pub fn copy(stream: &mut StreamState, cursor: &mut Cursor) {
 }
 
 /// Reports bytes that moved without passing through the process's memory.
-#[inline(always)]
-pub fn skip(stream: &mut StreamState, mut head: Head, length: u64) {
-    head.flags |= class_flag(stream);
+///
+/// Not inlined: the frames of a chain of calls share 512 bytes, and Linux 6.1 rounds each up.
+#[inline(never)]
+pub fn skip(stream: &mut StreamState, head: &Head, length: u64) {
+    let head = Head { flags: head.flags | class_flag(stream), ..*head };
     let position = fetch_add(&mut stream.position, length);
     let chunk =
         Chunk { head, stream: stream.stream, position, lost: stream.lost, entered: 0, length };

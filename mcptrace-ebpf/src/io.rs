@@ -105,7 +105,7 @@ fn hung_up(head: &Head) {
 fn spliced(pid: u32, fd: i32, flags: u16, length: u64) {
     let head = events::head(kind::SPLICED, flags, pid, fd);
     if let Ok(Some(stream)) = streams::find_wanted(&head) {
-        copy::skip(stream, head, length);
+        copy::skip(stream, &head, length);
     }
 }
 
@@ -129,7 +129,7 @@ fn try_uring(pid: u32, request: u64, fd: i32) -> Result {
         && stream.io_uring == 0
     {
         stream.io_uring = 1;
-        copy::skip(stream, head, 0);
+        copy::skip(stream, &head, 0);
     }
     Ok(())
 }

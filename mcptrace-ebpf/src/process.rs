@@ -152,6 +152,8 @@ fn try_exec() -> Result {
     let event = entry.as_mut_ptr().cast::<Task>();
     // SAFETY: the entry is aligned, and holds a `Task` and `MAX_ARGUMENTS` bytes.
     unsafe {
+        // Linux 6.1 forgets the bound of a value that was spilled before its check.
+        let length = core::ptr::read_volatile(&length).min(MAX_ARGUMENTS as u64);
         if bpf_probe_read_user(event.add(1).cast(), length as u32, start as _) == 0 {
             task.arguments = length;
         }
