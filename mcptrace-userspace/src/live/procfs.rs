@@ -183,6 +183,10 @@ impl Host for Machine {
         })
     }
 
+    fn comm(&self, pid: u32) -> Option<String> {
+        comm(pid)
+    }
+
     fn complete(&self, process: &mut Process) {
         if let Some(uid) = process.uid {
             let find = || Some(nix::unistd::User::from_uid(uid.into()).ok()??.name);

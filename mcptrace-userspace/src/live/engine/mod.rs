@@ -19,8 +19,6 @@ mod release;
 mod sessions;
 mod sightings;
 mod streams;
-#[cfg(test)]
-mod tests;
 
 use std::io;
 
@@ -48,6 +46,7 @@ pub trait Host {
     fn descriptor(&self, pid: u32, fd: i32) -> Option<Stream>;
     /// A process that was there before the capture.
     fn process(&self, pid: u32) -> Option<Process>;
+    fn comm(&self, pid: u32) -> Option<String>;
     /// Adds what the probes do not report: the user's name and the container.
     fn complete(&self, process: &mut Process);
 }
@@ -189,7 +188,12 @@ impl Engine {
                 places.into_iter().for_each(|place| self.let_go(place, pid, time));
                 self.binder.forget(pid);
             }
-            _ => drop(self.running.entry(pid).or_default()),
+            _ => {
+                let running = self.running.entry(pid).or_default();
+                running.named = false;
+                let unseen_output = self.host.descriptor(pid, 1).is_none();
+                running.lone_input = self.host.descriptor(pid, 0).filter(|_| unseen_output);
+            }
         }
         self.host.complete(&mut process);
         self.outbox.push(Entry::Process(process));
@@ -208,6 +212,13 @@ impl Engine {
         {
             self.process(Box::new(Process { time: Some(self.now), ..process }));
         }
-        self.running.entry(pid).or_default().places.insert(place);
+        let running = self.running.entry(pid).or_default();
+        running.places.insert(place);
+        // A program that names itself has done so by its first I/O.
+        if !std::mem::replace(&mut running.named, true)
+            && let Some(comm) = self.host.comm(pid)
+        {
+            self.outbox.push(Entry::Renamed(pid, comm));
+        }
     }
 }

@@ -13,6 +13,8 @@ pub enum Entry {
     /// Something seen on a link. Whether it is written depends on its session.
     Item(Item),
     Process(Box<Process>),
+    /// The name that a process has given itself.
+    Renamed(u32, String),
     /// A record that belongs to no session.
     Record(Box<Record>),
     /// A connection has ended, and nothing before this refers to it any more.

@@ -6,12 +6,17 @@ use foldhash::{HashMap, HashSet};
 
 use super::connections::Place;
 use crate::evidence::{Process, ProcessEvent, Sink};
+use crate::live::event::Stream;
 
 /// A process as the events have shown it so far.
 #[derive(Default)]
 pub struct Running {
     /// Whether it was traced from its start, so that it cannot be in the middle of a message.
     pub born: bool,
+    /// Whether its name has been read since it last ran a program.
+    pub named: bool,
+    /// Its standard input, where that is a stream and its standard output is a terminal or a file.
+    pub lone_input: Option<Stream>,
     pub places: HashSet<Place>,
 }
 
@@ -66,6 +71,12 @@ impl Processes {
                 sink.put(known.process.clone().into())
             }
             _ => Ok(()),
+        }
+    }
+
+    pub fn rename(&mut self, pid: u32, comm: String) {
+        if let Some(known) = self.known.get_mut(&pid) {
+            known.process.comm = comm;
         }
     }
 

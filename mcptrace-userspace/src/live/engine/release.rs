@@ -110,6 +110,10 @@ impl Engine {
                 self.sessions.take(item, &mut Context { connections, processes, sink })
             }
             Some(Entry::Process(process)) => self.processes.update(*process, sink),
+            Some(Entry::Renamed(pid, comm)) => {
+                self.processes.rename(pid, comm);
+                Ok(())
+            }
             Some(Entry::Record(record)) => sink.put(*record),
             Some(Entry::Retire(id)) => {
                 self.retire(id);

@@ -22,6 +22,18 @@ impl Engine {
         }
         let place = self.connections.place(chunk.stream, chunk.call.way);
         self.used(place, chunk.call.pid);
+        let Call { pid, time, way, .. } = chunk.call;
+        let is_input = |input: &mut Stream| way == READ && *input == chunk.stream;
+        if self
+            .running
+            .get_mut(&pid)
+            .and_then(|running| running.lone_input.take_if(is_input))
+            .is_some()
+        {
+            let detail = "replies cannot be seen: the server's output is a terminal or a file; pipe it, as with | cat";
+            let gap = Gap { pid: Some(pid), ..Gap::new("output_not_piped", detail) };
+            self.outbox.push(Entry::Item(Item::new(place.link(READ), time, gap)));
+        }
         if !self.ciphertext(place, &chunk) {
             self.admit(place, chunk);
         }
@@ -154,11 +166,6 @@ impl Engine {
         self.drive(place, |wire, out| wire.lose(way, bytes, out));
         if direct {
             self.report_loss(link, way, why, bytes);
-        } else if self.connections.link(link).is_some_and(|link| {
-            !link.is_two_sided()
-                || link.loss.is_some_and(|(_, since)| self.now.since(since) > HEALING)
-        }) {
-            self.settle_loss(link);
         }
     }
 
@@ -203,12 +210,15 @@ impl Engine {
             }
             self.end_if_unused(place);
         }
-        for (_, place) in quiet {
-            if !self.active.contains_key(&place.opposite()) {
-                self.settle_loss(place);
-                self.settle_loss(place.opposite());
-            }
-        }
+        let places = quiet.iter().map(|(_, place)| *place).chain(self.active.keys().copied());
+        let due = |id: &Place| {
+            let busy = self.active.contains_key(id) || self.active.contains_key(&id.opposite());
+            let loss = self.connections.link(*id).and_then(|link| link.loss);
+            loss.is_some_and(|(_, since)| !busy || now.since(since) > HEALING)
+        };
+        let links: Vec<_> =
+            places.flat_map(|place| [place, place.opposite()]).filter(due).collect();
+        links.into_iter().for_each(|link| self.settle_loss(link));
     }
 }
 

@@ -152,7 +152,10 @@ fn pass_gap(mut item: Item, sink: &mut dyn Sink) -> io::Result<Option<Item>> {
     let time = Some(item.time);
     match item.record_mut() {
         Some(Record::Gap(gap))
-            if !matches!(gap.reason.as_str(), "splice" | "hpack_unknown" | "unknown_encoding") =>
+            if !matches!(
+                gap.reason.as_str(),
+                "splice" | "output_not_piped" | "hpack_unknown" | "unknown_encoding"
+            ) =>
         {
             sink.put(Gap { time, ..std::mem::take(gap) }.into()).map(|()| None)
         }

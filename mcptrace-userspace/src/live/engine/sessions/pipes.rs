@@ -10,6 +10,11 @@ use crate::live::engine::link::Standard;
 use crate::live::engine::outbox::{Body, Item};
 use crate::live::event::{READ, WRITE};
 
+/// How well the processes at two ends of links agree.
+const SAME: u8 = 4;
+const RELATED: u8 = 2;
+const UNKNOWN: u8 = 0;
+
 impl Sessions {
     pub(super) fn take_line(&mut self, mut item: Item, context: &mut Context) -> io::Result<()> {
         let source = context.connections.source(item.link);
@@ -118,17 +123,25 @@ impl Sessions {
             let session = self.all.get(key)?;
             let [from, to] = context.connections.route(session.links[0]?);
             let fit = |a: Option<u32>, b: Option<u32>| match (a, b) {
-                (Some(a), Some(b)) if a == b => Some(4),
-                (Some(a), Some(b)) => context.processes.related(a, b).then_some(2),
-                _ => Some(0),
+                (Some(a), Some(b)) if a == b => Some(SAME),
+                (Some(a), Some(b)) => context.processes.related(a, b).then_some(RELATED),
+                _ => Some(UNKNOWN),
             };
-            let ends = [fit(sender, to)?, fit(receiver, from)?];
-            let asked =
-                reply.and_then(|reply| reply.id.as_ref()).is_some_and(|id| session.awaits(0, id));
-            // A gateway's request to its own server is no answer to its client, and nor is a client's own printing.
-            let total = ends[0] + ends[1];
-            (ends.contains(&4) && (total == 8 || reply.is_some() || total == 4 && sender != from))
-                .then_some(total + u8::from(asked))
+            let id = reply.and_then(|reply| reply.id.as_ref());
+            let asked = id.is_some_and(|id| session.awaits(0, id));
+            match (fit(sender, to)?, fit(receiver, from)) {
+                (SAME, Some(SAME)) => Some(2 * SAME + u8::from(asked)),
+                // In a shell's pipeline, the replies go to another process than the requests came from.
+                (near @ (SAME | RELATED), far) if asked => Some(near + far.unwrap_or(0) + 1),
+                // A gateway's request to its own server is no answer to its client, and nor is a client's printing.
+                (SAME, Some(RELATED)) | (RELATED, Some(SAME)) if reply.is_some() => {
+                    Some(SAME + RELATED)
+                }
+                (SAME, Some(UNKNOWN)) | (UNKNOWN, Some(SAME)) if sender != from => {
+                    Some(SAME + u8::from(asked))
+                }
+                _ => None,
+            }
         };
         self.halves
             .iter()

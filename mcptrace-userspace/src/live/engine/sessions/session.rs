@@ -196,8 +196,10 @@ impl Session {
                     (time, session, sender, direction)
             }
             Record::Fragment(fragment) => {
-                let lossy =
-                    context.connections.link(item.link).is_some_and(|link| link.reported > 0);
+                let lossy = context
+                    .connections
+                    .link(item.link)
+                    .is_some_and(|link| link.reported > 0 || link.loss.is_some());
                 if fragment.missing == Some(Missing::Head)
                     && !lossy
                     && !std::mem::replace(&mut self.joined_late, true)
