@@ -2,10 +2,36 @@
 
 use std::process::ExitCode;
 
+/// Check that this machine can trace, by loading the probes, and say how to mend what is missing
 #[derive(clap::Args)]
-#[command(hide = true)]
+#[command(
+    after_help = "Example:\n  sudo mcptrace doctor\n\nExit status: 0 if live capture works, else 2."
+)]
 pub struct Args {}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("doctor is not part of this build")
+#[cfg(not(live))]
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    Err(super::needs_linux("live capture"))
+}
+
+#[cfg(live)]
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    use crate::output::{print, text};
+    let checks = crate::live::doctor::examine();
+    print::stdout(|out| {
+        checks.iter().try_for_each(|check| {
+            let (mark, said) = match &check.result {
+                Ok(found) => ("ok", found),
+                Err(remedy) if check.needed => ("FAIL", remedy),
+                Err(remedy) => ("warn", remedy),
+            };
+            Ok(writeln!(out, "{mark:4}  {:10}  {}", check.name, text::safe(said))?)
+        })
+    })?;
+    let works = checks.iter().all(|check| !check.needed || check.result.is_ok());
+    anyhow::ensure!(
+        works,
+        "live capture cannot work until each FAIL is mended; reading images and evidence can"
+    );
+    Ok(ExitCode::SUCCESS)
 }

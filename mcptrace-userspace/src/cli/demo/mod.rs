@@ -1,0 +1,45 @@
+//! `mcptrace demo`.
+
+#[cfg(live)]
+mod peers;
+#[cfg(live)]
+mod tour;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Trace a built-in client and server, scan their memory, and compare the two (Linux, as root)
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sudo mcptrace demo")]
+pub struct Args {
+    /// Keep the evidence in this folder [default: a new one in the temporary folder]
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// Be one of the demo's processes
+    #[arg(long, hide = true)]
+    peer: Option<Peer>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Peer {
+    /// Waits until it is traced, and then becomes the client.
+    Starter,
+    Client,
+    Server,
+}
+
+#[cfg(not(live))]
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    Err(super::needs_linux("the demo"))
+}
+
+#[cfg(live)]
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.peer {
+        None => tour::run(args.output_dir)?,
+        Some(Peer::Starter) => peers::starter()?,
+        Some(Peer::Client) => peers::client()?,
+        Some(Peer::Server) => peers::server()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

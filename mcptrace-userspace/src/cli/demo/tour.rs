@@ -1,0 +1,152 @@
+//! The demo's three steps, through the same code as `live`, `dump` and `compare`.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::Child;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use super::peers::{self, LAST_ID, NEVER_SENT_ID};
+use crate::analysis::compare::compare;
+use crate::analysis::inputs::Input;
+use crate::analysis::secrets::Masker;
+use crate::cli::destination::{Destination, OutputArgs, Screen};
+use crate::cli::live::{CaptureArgs, TargetArgs, options};
+use crate::evidence::{Record, Sink, Time, file};
+use crate::live::{Capture, Output};
+use crate::output::{self, print};
+use crate::{dump, evidence};
+
+pub fn run(folder: Option<PathBuf>) -> Result<()> {
+    let mut client =
+        peers::command("starter")?.spawn().context("cannot start the demo's client")?;
+    // The defaults of `mcptrace live --pid`.
+    #[derive(Parser)]
+    struct Live {
+        #[command(flatten)]
+        target: TargetArgs,
+        #[command(flatten)]
+        capture: CaptureArgs,
+        #[command(flatten)]
+        _output: OutputArgs,
+    }
+    let live = Live::try_parse_from(["live", "--no-tls", "--pid", &client.id().to_string()])?;
+    let capture = Capture::start(options(&live.target, &live.capture, None))?;
+    let folder = match folder {
+        Some(folder) => folder,
+        None => std::env::temp_dir().join(format!("mcptrace-demo-{:08x}", getrandom::u32()?)),
+    };
+    file::create_dir(&folder)?;
+    let (live, memory) = (folder.join("live.jsonl"), folder.join("memory.jsonl"));
+    file::check_free(&memory, false)?;
+
+    let destination = destination(&live, false)?;
+    tell(&format!(
+        "1. What an agent and its server say, through eBPF: mcptrace live --pid {}\n",
+        client.id()
+    ))?;
+    let mut guide = Guide {
+        destination,
+        client: &mut client,
+        server: None,
+        step: Step::Start,
+        memory: &memory,
+    };
+    let ending = capture.run(&mut guide)?;
+    let Guide { destination, server, step, .. } = guide;
+    destination.finish(&ending.counts)?;
+    client.wait()?;
+    let Step::Scanned(scan) = step else {
+        anyhow::bail!("the demo was stopped before its scan of memory")
+    };
+
+    let pids = format!("{},{}", client.id(), server.unwrap_or_default());
+    tell(&format!(
+        "\n2. What their memory held meanwhile: mcptrace dump --running --pid {pids}\n"
+    ))?;
+    let counts = scan?.counts;
+    tell(&format!("{} whole messages, in {} copies.", counts["messages"], counts["copies"]))?;
+
+    tell("\n3. The two side by side: mcptrace compare live.jsonl memory.jsonl\n")?;
+    let comparison = compare(Input::open(&live)?, vec![Input::open(&memory)?], Masker::default())?;
+    print::stdout(|out| Ok(output::compare::write(&comparison.rows, true, out)?))?;
+    tell(&format!(
+        "\nThe agent built request #{NEVER_SENT_ID} and never sent it: bytes in memory do not prove that a message was \
+         sent.\n\nEvidence, for \"mcptrace show\", \"check\" and \"report\":\n  {}\n  {}",
+        live.display(),
+        memory.display()
+    ))
+}
+
+fn tell(text: &str) -> Result<()> {
+    print::stdout(|out| Ok(writeln!(out, "{text}")?))
+}
+
+fn destination(path: &Path, quiet: bool) -> Result<Destination> {
+    Destination::open(
+        &OutputArgs { output: Some(path.into()), quiet, ..OutputArgs::default() },
+        Screen::Stdout,
+    )
+}
+
+enum Step {
+    Start,
+    Talking,
+    Answered,
+    Scanned(Result<evidence::Summary>),
+}
+
+/// Passes the capture's records on, starts the client, and scans both processes once the last reply has come.
+struct Guide<'a> {
+    destination: Destination,
+    client: &'a mut Child,
+    server: Option<u32>,
+    step: Step,
+    memory: &'a Path,
+}
+
+impl Guide<'_> {
+    fn scan(&mut self) -> Result<evidence::Summary> {
+        let said = self
+            .client
+            .stdout
+            .as_mut()
+            .map(|output| BufReader::new(output).read_line(&mut String::new()));
+        ensure!(matches!(said, Some(Ok(1..))), "the demo's client ended early");
+        let inputs =
+            [self.client.id()].into_iter().chain(self.server).map(dump::Input::Running).collect();
+        let mut destination = destination(self.memory, true)?;
+        let counts = dump::Scan::open(inputs, &dump::Options::default())?.run(&mut destination)?;
+        Ok(destination.finish(&counts.named())?)
+    }
+}
+
+impl Sink for Guide<'_> {
+    fn put(&mut self, record: Record) -> io::Result<()> {
+        if let Record::Message(message) = &record
+            && message.kind.is_reply()
+            && message.id.as_ref().is_some_and(|id| id.token() == LAST_ID)
+        {
+            (self.server, self.step) = (message.sender, Step::Answered);
+        }
+        self.destination.put(record)
+    }
+}
+
+impl Output for Guide<'_> {
+    fn tick(&mut self, now: Time) -> io::Result<bool> {
+        match self.step {
+            Step::Start => {
+                self.client.stdin.iter_mut().try_for_each(|input| input.write_all(b"\n"))?;
+                self.step = Step::Talking;
+            }
+            Step::Answered => {
+                self.step = Step::Scanned(self.scan());
+                self.client.stdin = None;
+            }
+            _ => {}
+        }
+        self.destination.tick(now)
+    }
+}
