@@ -1,9 +1,151 @@
-//! The rows for `live`.
+//! The rows for `live` on pipes: what tracing costs a target, and what it costs everyone else.
 
-use anyhow::Result;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
 
-use super::Bench;
+use anyhow::{Context, Result, ensure};
+use mcptrace_tests::{Process, Reference, Sdk, Tracer, binary, cmd, paths};
+use serde_json::Value;
+use tempfile::TempDir;
 
-pub fn run(_bench: &mut Bench) -> Result<()> {
+use super::{Bench, Samples, Target, interleave};
+use crate::shell;
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let folder = TempDir::new()?;
+    let peer = folder.path().join("ping-pong");
+    shell::run(
+        Command::new("rustc")
+            .args(["-O", "--edition=2024", "-o"])
+            .arg(&peer)
+            .arg(paths::root().join("tests/examples/ping_pong.rs")),
+    )?;
+    let peer = Peer { program: peer, evidence: folder.path().join("live.jsonl") };
+
+    if bench.wants("ping-pong") {
+        let (rounds, size) = (100_000, 200);
+        let [traced, plain, strace] = interleave(
+            7,
+            "µs",
+            [
+                &mut || peer.traced(rounds, size),
+                &mut || peer.measure(&mut cmd!(peer.program), rounds, size),
+                &mut || {
+                    let mut strace = cmd!(
+                        "strace",
+                        "-f",
+                        "--seccomp-bpf",
+                        "-e",
+                        "read,write",
+                        "-s",
+                        "256",
+                        "-o",
+                        "/dev/null",
+                        peer.program
+                    );
+                    peer.measure(&mut strace, rounds / 20, size)
+                },
+            ],
+        )?;
+        bench.ratio(
+            "200-byte ping-pong, both ends",
+            &traced,
+            ("untraced", &plain),
+            Target::AtMost(1.5),
+        );
+        bench.ratio(
+            "200-byte ping-pong, both ends",
+            &traced,
+            ("strace", &strace),
+            Target::AtMost(1.0),
+        );
+    }
+    if bench.wants("1 MiB results") {
+        let rate = |microseconds: f64| f64::from(1 << 20) / microseconds;
+        let traced = &mut || peer.traced(300, 1 << 20).map(rate);
+        let [traced] = interleave(3, "MB/s", [traced])?;
+        bench.value("1 MiB results, back to back", &traced, Target::AtLeast(250.0));
+    }
+    if bench.wants("SDK on stdio") {
+        let [traced, plain] =
+            interleave(5, "s", [&mut || Ok(sdk_calls(true)), &mut || Ok(sdk_calls(false))])?;
+        bench.ratio(
+            "Python SDK on stdio, 1,000 calls",
+            &traced,
+            ("untraced", &plain),
+            Target::AtMost(1.03),
+        );
+    }
+    if bench.wants("bystander") {
+        bystander(bench, &peer)?;
+    }
+    Ok(())
+}
+
+struct Peer {
+    program: PathBuf,
+    evidence: PathBuf,
+}
+
+impl Peer {
+    /// The microseconds of one round, as the peer itself timed them.
+    fn measure(&self, command: &mut Command, rounds: u32, size: usize) -> Result<f64> {
+        Ok(shell::read(command.args([rounds.to_string(), size.to_string()]))?.trim().parse()?)
+    }
+
+    /// A run that loses anything is an error, not a measurement.
+    fn traced(&self, rounds: u32, size: usize) -> Result<f64> {
+        let mut live = cmd!(binary(), "live", "--quiet", "-o", self.evidence, "--", self.program);
+        let microseconds = self.measure(&mut live, rounds, size)?;
+        let summary = last_record(&self.evidence)?;
+        fs::remove_file(&self.evidence)?;
+        let whole = summary["counts"]["messages"] == 2 * rounds
+            && summary["coverage"]["status"] == "complete";
+        ensure!(whole, "the capture is not whole: {summary}");
+        Ok(microseconds)
+    }
+}
+
+fn last_record(path: &Path) -> Result<Value> {
+    Ok(serde_json::from_str(&shell::read(Command::new("tail").arg("-n1").arg(path))?)?)
+}
+
+fn sdk_calls(traced: bool) -> f64 {
+    let mut session = Reference { calls: 1000, ..Reference::natural(Sdk::Python1) }.start();
+    session.server_pid();
+    let _tracer = traced.then(|| Tracer::attach(&[session.client_pid()], &[]));
+    session.run().seconds
+}
+
+/// An idle trace: how long it takes to start, what it burns, and what it adds to the calls of other processes.
+fn bystander(bench: &mut Bench, peer: &Peer) -> Result<()> {
+    let idle = Process::spawn(&mut cmd!("sleep", "3600"));
+    let call =
+        || Ok::<_, anyhow::Error>(1000.0 * peer.measure(&mut cmd!(peer.program), 3_000_000, 0)?);
+    let (mut starts, mut added, mut shares) = (vec![], vec![], vec![]);
+    for _ in 0..5 {
+        let (plain, began) = (call()?, Instant::now());
+        let tracer = Tracer::attach(&[idle.pid()], &[]);
+        starts.push(began.elapsed().as_secs_f64() * 1000.0);
+        added.push(call()? - plain);
+        let running = || -> Result<f64> {
+            let stat = fs::read_to_string(format!("/proc/{}/schedstat", tracer.process.pid()))?;
+            Ok(stat.split(' ').next().context("an empty schedstat")?.parse()?)
+        };
+        std::thread::sleep(Duration::from_secs(1));
+        let before = running()?;
+        std::thread::sleep(Duration::from_secs(1));
+        shares.push((running()? - before) / 1e7);
+        tracer.stop();
+    }
+    bench.value(
+        "added to a bystander's system call",
+        &Samples::new("ns", added),
+        Target::AtMost(60.0),
+    );
+    bench.value("start to probes attached", &Samples::new("ms", starts), Target::AtMost(300.0));
+    bench.value("an idle trace", &Samples::new("% of a core", shares), Target::AtMost(0.5));
     Ok(())
 }
