@@ -271,7 +271,7 @@ impl Framer {
         let before = &self.buffer[self.start..begin];
         !self.dirty
             && before.len() <= MAX_NOISE
-            && before.strip_prefix(BOM).unwrap_or(before).iter().all(u8::is_ascii_whitespace)
+            && before.strip_prefix(BOM).unwrap_or(before).trim_ascii_end().is_empty()
     }
 
     fn look_past(&mut self, begin: usize, end: usize, emit: Emit) {

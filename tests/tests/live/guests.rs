@@ -4,12 +4,23 @@ use mcptrace_tests::{Kernel, Machine, cmd, of_type, paths, read_records};
 
 use crate::{assert_complete, lines, request, texts};
 
+/// An i386 program that calls `getpid` and exits.
+fn thirty_two_bit_program() -> Vec<u8> {
+    let (base, code) = (0x0804_8000, *b"\xb8\x14\0\0\0\xcd\x80\xb8\x01\0\0\0\x31\xdb\xcd\x80");
+    let header = [0x464c_457f, 0x01_0101, 0, 0, 0x3_0002, 1, base + 84, 52, 0, 0, 0x20_0034, 1, 0];
+    let segment = [1, 0, base, base, 100, 100, 5, 0x1000];
+    header.into_iter().chain(segment).flat_map(u32::to_le_bytes).chain(code).collect()
+}
+
 fn traces_on(kernel: Kernel) {
     let folder = tempfile::tempdir().unwrap();
     let messages = [request(1, 10), request(2, 2 << 20)];
     let (sent, evidence) = (folder.path().join("sent"), folder.path().join("live.jsonl"));
     std::fs::write(&sent, lines(&messages)).unwrap();
-    let guest = Machine { files: vec![(sent, "/sent".into())], ..Machine::new(kernel) }.boot();
+    let program = folder.path().join("i386");
+    std::fs::write(&program, thirty_two_bit_program()).unwrap();
+    let files = vec![(sent, "/sent".into()), (program, "/i386".into())];
+    let guest = Machine { files, ..Machine::new(kernel) }.boot();
     guest.run("mcptrace doctor").ok();
 
     guest.run("mcptrace demo --output-dir /tmp/demo").ok();
@@ -28,6 +39,10 @@ fn traces_on(kernel: Kernel) {
     let evidence = folder.path().join("large.jsonl");
     guest.fetch("/tmp/large.jsonl", &evidence);
     assert!(texts(&read_records(&evidence)) == messages);
+
+    let run =
+        guest.run("chmod +x /i386; mcptrace live -q -o /tmp/i386 -- /i386 && cat /tmp/i386").ok();
+    assert_eq!(of_type(&run.records(), "gap")[0]["reason"], "compat_process");
 }
 
 #[test]

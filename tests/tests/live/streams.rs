@@ -3,7 +3,7 @@
 use std::fs;
 
 use mcptrace_tests::{Tracer, cmd, of_type, paths};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{Wire, assert_complete, lines, request, summary, texts};
 
@@ -133,4 +133,17 @@ fn replies_that_go_to_a_file_are_a_gap() {
     tracer.process.send(lines(&[request(1, 0)]));
     tracer.wait_record("the request", |record| record["id"] == 1);
     assert_eq!(summary(&tracer.wait().records)["coverage"]["reasons"], json!(["output_not_piped"]));
+}
+
+#[test]
+fn descendants_that_exist_are_traced_unless_told_otherwise() {
+    let wire = Wire::start(["pipe", "write", "read"], &[]);
+    let (writer, reader) = (wire.writer(), wire.reader);
+    let (alone, family) = (Wire::trace(&[writer], &[]), Tracer::attach(&[writer], &[]));
+    let exits = |records: &[Value]| -> Vec<Value> {
+        let exits = records.iter().filter(|record| record["event"] == "exit");
+        exits.map(|record| record["pid"].clone()).collect()
+    };
+    assert_eq!(exits(&wire.finish(family).records), [reader, writer]);
+    assert_eq!(exits(&alone.wait().records), [writer]);
 }
