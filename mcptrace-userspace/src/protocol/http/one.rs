@@ -55,7 +55,8 @@ impl Http1 {
 
     /// Whether the bytes of a call show that the connection is HTTP/1.
     pub fn recognises(bytes: &[u8]) -> bool {
-        let unchunked = bytes.starts_with(b"data: {") || bytes.starts_with(b"event: message");
+        // Not `data:` alone, with which a stdio server's log may begin too.
+        let unchunked = bytes.starts_with(b"event: message");
         opens_head(bytes) || opens_event_chunk(bytes) || unchunked
     }
 
@@ -317,10 +318,14 @@ const FIRST_WORDS: [&str; 8] =
 
 fn opens_head(bytes: &[u8]) -> bool {
     let after = |word: &&str| bytes.strip_prefix(word.as_bytes());
-    matches!(
-        FIRST_WORDS.iter().find_map(after),
-        Some([b'/' | b'*', ..] | [b'h', b't', ..] | [b'0' | b'1', b' ', ..])
-    )
+    // An access log's line opens as a request does, and names no version.
+    let logged = memchr::memchr(b'\n', bytes)
+        .is_some_and(|end| memchr::memmem::find(&bytes[..end], b"HTTP/1.").is_none());
+    !logged
+        && matches!(
+            FIRST_WORDS.iter().find_map(after),
+            Some([b'/' | b'*', ..] | [b'h', b't', ..] | [b'0' | b'1', b' ', ..])
+        )
 }
 
 /// Whether the bytes begin with a chunk of an event stream: how a stream that is already open looks.

@@ -257,10 +257,17 @@ fn malformed_http_is_a_gap_and_the_next_exchange_is_read() {
 fn a_connection_that_is_joined_late_gives_its_next_messages() {
     let event = chunk(format!("event: message\ndata: {R}\n\n").as_bytes());
     check_adrift(&[down(&event), down(&event)], "1<R | 1<R");
-    check_adrift(&[down(format!("data: {R}\n\n"))], "1<R");
+    check_adrift(&[down(format!("event: message\ndata: {R}\n\n"))], "1<R");
     let event = format!("data: {R}\n\n");
     check(&[down(format!("{:x}\r\n{event}\r\n", event.len()))], "1<R");
     check_adrift(&[down(&R[20..]), up(post())], "0<fragment | 1>POST /mcp | 1>Q");
+}
+
+#[test]
+fn a_log_on_a_stdio_socket_is_not_taken_for_http() {
+    for log in ["GET /weather 200 3 ms\n", "data: {a: 1} is here\n", "12\r\n"] {
+        check_adrift(&[down(log), down(format!("{R}\n"))], &format!("0<noise {log} | 0<R"));
+    }
 }
 
 #[test]
