@@ -13,6 +13,7 @@ use super::connections::{Class, Place};
 use crate::evidence::{Gap, Time};
 use crate::live::event::{Call, Chunk, Content, READ, Stream, WRITE};
 
+const HANDSHAKE: u8 = 22;
 const APPLICATION_DATA: u8 = 23;
 const MAX_PLAINTEXT: u64 = 16384;
 /// A record longer than this is neither an alert nor the end of a handshake.
@@ -31,6 +32,8 @@ pub struct Cipher {
     bulk: [u32; 2],
     first_bulk: [Option<Time>; 2],
     last_bulk: Time,
+    /// Whether the capture saw it open. If not, its first call may have been blocked since before the probes.
+    handshake: bool,
     reported: bool,
 }
 
@@ -122,7 +125,7 @@ impl Engine {
             // After a proxy's CONNECT, a handshake can follow on a connection that has settled as HTTP.
             let settled = end.view.as_ref().is_some_and(|view| view.wire.is_settled());
             let opens = records(bytes).next().is_some_and(|(kind, _)| {
-                !settled || kind == 22 && bytes.get(5).is_some_and(|b| *b <= 2)
+                !settled || kind == HANDSHAKE && bytes.get(5).is_some_and(|b| *b <= 2)
             });
             if connection.class == Class::Pipe
                 || !opens
@@ -137,6 +140,7 @@ impl Engine {
         if cipher.plaintext.is_some() || !chunk.first {
             return true;
         }
+        cipher.handshake |= records(bytes).any(|record| record.0 == HANDSHAKE);
         let records: Vec<_> = records(bytes)
             .filter(|record| record.0 == APPLICATION_DATA)
             .map(|record| record.1)
@@ -155,7 +159,7 @@ impl Engine {
         }
         let transfer = Transfer { call, place, records, length: chunk.length() };
         if let Some(stream) = self.awaited_by(&transfer) {
-            self.bind(stream, place, call.pid);
+            self.bind(stream, place, call.pid, WRITE);
             return true;
         }
         let transfers = self.binder.transfers.entry(call.pid).or_default();
@@ -190,7 +194,7 @@ impl Engine {
         let (stream, call) = (chunk.stream, chunk.call);
         let place = self.connections.find(stream, call.way).or_else(|| {
             let place = self.socket_of(&chunk)?;
-            self.bind(stream, place, call.pid);
+            self.bind(stream, place, call.pid, call.way);
             Some(place)
         });
         // The bytes of a write were there before any of them reached the socket.
@@ -232,7 +236,8 @@ impl Engine {
             .map(|transfer| transfer.place)
     }
 
-    fn bind(&mut self, stream: Stream, place: Place, pid: u32) {
+    /// `way` is that of the first plaintext.
+    fn bind(&mut self, stream: Stream, place: Place, pid: u32, way: usize) {
         self.connections.bind(stream, place);
         self.binder.suspects.remove(&place);
         let Some(connection) = self.connections.get_mut(place.connection) else { return };
@@ -245,7 +250,9 @@ impl Engine {
         (cipher.plaintext, cipher.pid) = (Some(stream), pid);
         // While probes are being attached, one direction may have them and the other not.
         let since = cipher.first_use().unwrap_or(self.now);
-        if !cipher.reported && self.binder.ready(pid).is_some_and(|ready| since < ready) {
+        let early = self.binder.ready(pid).is_some_and(|ready| since < ready);
+        let unread = !cipher.handshake && cipher.bulk[READ] > u32::from(way == READ);
+        if !cipher.reported && (early || unread) {
             self.report_cipher(place);
         }
         if let Some(at) = self.binder.waiting.iter().position(|unbound| unbound.stream == stream) {
@@ -276,7 +283,7 @@ impl Engine {
         let Stream::Tls { pid, .. } = stream else { return };
         let place = self.connections.place(stream, WRITE);
         self.used(place, pid);
-        self.bind(stream, place, pid);
+        self.bind(stream, place, pid, WRITE);
     }
 
     /// Stops waiting for sockets and plaintext that have not come; with `all`, however new the wait is.
@@ -299,16 +306,13 @@ impl Engine {
             return;
         }
         self.binder.suspects.remove(&place);
-        // Session tickets are application data too, so where there are probes one direction alone shows little.
-        let used = match (self.binder.ready(cipher.pid), cipher.bulk) {
-            (None, [read, written]) => read + written > 0,
-            (Some(_), [read, written]) => read > 0 && written > 0 || read + written > 4,
-        };
-        let readable = connection
-            .ends
-            .iter()
-            .any(|end| end.cipher.as_ref().is_some_and(|c| c.plaintext.is_some()));
-        if used && !readable && !cipher.reported {
+        // The rest of a handshake and session tickets look like application data, so one direction shows little.
+        let [read, written] = cipher.bulk;
+        let doubtful = cipher.handshake && self.binder.ready(cipher.pid).is_some();
+        let used = read > 0 && written > 0 || read + written > if doubtful { 4 } else { 0 };
+        // Either end's plaintext, or gap, serves the whole connection.
+        let mut ciphers = connection.ends.iter().filter_map(|end| end.cipher.as_ref());
+        if used && !ciphers.any(|cipher| cipher.plaintext.is_some() || cipher.reported) {
             self.report_cipher(place);
         }
     }
@@ -321,7 +325,11 @@ impl Engine {
         };
         cipher.reported = true;
         let first = cipher.first_use();
-        let gap = if self.binder.ready(cipher.pid).is_some_and(|ready| Some(ready) > first) {
+        let gap = if self
+            .binder
+            .ready(cipher.pid)
+            .is_some_and(|ready| Some(ready) > first || !cipher.handshake)
+        {
             Gap::new(
                 "tls_attached_late",
                 "a TLS connection was used before the probes were on its library",
