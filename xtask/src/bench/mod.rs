@@ -7,6 +7,7 @@ mod dump;
 mod live;
 mod measure;
 mod serve;
+mod web;
 mod windows;
 
 use std::env;
@@ -21,8 +22,9 @@ use crate::{setup, shell};
 
 type Area = fn(&mut Bench) -> Result<()>;
 
-const AREAS: [(&str, Area); 6] = [
+const AREAS: [(&str, Area); 7] = [
     ("live", live::run),
+    ("web", web::run),
     ("dump", dump::run),
     ("windows", windows::run),
     ("analysis", analysis::run),
