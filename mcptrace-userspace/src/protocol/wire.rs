@@ -16,9 +16,9 @@ pub enum Piece {
 pub type Pieces = Vec<(usize, Piece)>;
 
 enum Protocol {
-    Lines([Framer; 2]),
-    Http1(Http1),
-    Http2(Http2),
+    Lines(Box<[Framer; 2]>),
+    Http1(Box<Http1>),
+    Http2(Box<Http2>),
 }
 
 pub struct Wire {
@@ -40,7 +40,8 @@ fn http(out: &mut Pieces) -> impl FnMut(usize, Key, Part) {
 
 impl Wire {
     pub fn new(socket: bool, start: Start, limits: Limits) -> Self {
-        let protocol = Protocol::Lines([(); 2].map(|()| Framer::new(Mode::Lines, start, limits)));
+        let protocol =
+            Protocol::Lines([(); 2].map(|()| Framer::new(Mode::Lines, start, limits)).into());
         Self { protocol, settled: !socket, doubt: Default::default(), limits }
     }
 
@@ -80,9 +81,9 @@ impl Wire {
             &joined
         };
         if Http1::recognises(bytes) {
-            self.become_http(Protocol::Http1(Http1::new(self.limits)), out);
+            self.become_http(Protocol::Http1(Http1::new(self.limits).into()), out);
         } else if Http2::recognises(bytes) {
-            self.become_http(Protocol::Http2(Http2::new(self.limits)), out);
+            self.become_http(Protocol::Http2(Http2::new(self.limits).into()), out);
         } else if (Http1::may_recognise(bytes) || Http2::may_recognise(bytes))
             && self.pending(way) == 0
         {

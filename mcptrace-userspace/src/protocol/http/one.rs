@@ -178,8 +178,8 @@ impl Http1 {
         let taken = &bytes[..bytes.len().min(MAX_HEAD - before)];
         // The head is parsed once, when its blank line has come, so a head sent a byte at a time costs no more.
         let ends_head = |at: &usize| {
-            let earlier = taken[..*at].iter().rev().chain(line.iter().rev()).take(2);
-            earlier.skip_while(|byte| **byte == b'\r').next() == Some(&b'\n')
+            let mut earlier = taken[..*at].iter().rev().chain(line.iter().rev()).take(2);
+            earlier.find(|byte| **byte != b'\r') == Some(&b'\n')
         };
         let end = memchr::memchr_iter(b'\n', taken).find(ends_head).map(|at| at + 1);
         line.extend(&taken[..end.unwrap_or(taken.len())]);
