@@ -82,7 +82,8 @@ impl Claims {
 
     /// Whether something that was carved physically is more than an owner's copy seen again, or seen wrongly.
     ///
-    /// A whole message may run from a mapped page into a neighbour that its owner has since given back.
+    /// A whole message may run from a mapped page into a neighbour that its owner has since given back. But two
+    /// pages that are both in use adjoin only if an owner's view says so: else they would make a splice.
     fn leave_open(&self, find: &Find, anchor_page: u64) -> bool {
         let Range { start, end } = find.range;
         let mut edges = (start - start % PAGE + PAGE..end).step_by(PAGE as usize).peekable();
@@ -91,7 +92,10 @@ impl Claims {
             let page = anchor_page.clamp(start, end.max(start + 1) - 1);
             return !self.pages.contains(page);
         }
-        !edges.any(|edge| self.left.contains(edge - 1) || self.entered.contains(edge))
+        let both_owned = |edge| self.pages.contains(edge - 1) && self.pages.contains(edge);
+        !edges.any(|edge| {
+            self.left.contains(edge - 1) || self.entered.contains(edge) || both_owned(edge)
+        })
     }
 }
 
@@ -304,4 +308,23 @@ fn join(mut pieces: Vec<Piece>) -> Vec<Piece> {
         adjoins
     });
     pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evidence::memory::Encoding;
+    use crate::protocol::{Envelope, cases};
+
+    #[test]
+    fn a_message_across_physical_neighbours_stands_unless_their_owners_gainsay_it() {
+        let content = Content::Message(Envelope::parse(cases::REPLY).unwrap(), Vec::new());
+        let find = Find { range: 0x1ff0..0x2040, encoding: Encoding::Utf8, content };
+        let stands = |owned: &[u64], left: &[u64]| {
+            let [pages, left] = [owned, left].map(|pages| pages.iter().copied().collect());
+            Claims { pages, left, ..Claims::default() }.leave_open(&find, 0x1000)
+        };
+        assert!(stands(&[], &[]) && stands(&[0x1000], &[]));
+        assert!(!stands(&[0x1000], &[0x1000]) && !stands(&[0x1000, 0x2000], &[]));
+    }
 }
