@@ -47,9 +47,10 @@ fn a_retained_run_that_is_traced_and_dumped_confirms_all_but_the_decoy() {
         assert_eq!(message["sha256"], sha256(bytes));
     }
 
+    // The decoy was built before the tracer attached, so it is explained, and the status is 0.
     for memory in [&[evidence][..], &cores] {
         let compared =
-            Run::of(cmd!(binary(), "compare", "--json", trace.path).args(memory)).exits(1).json();
+            Run::of(cmd!(binary(), "compare", "--json", trace.path).args(memory)).ok().json();
         let rows = compared["data"].as_array().unwrap();
         let with = |verdict| rows.iter().filter(move |row| row["verdict"] == verdict);
         assert_eq!((with("confirmed").count(), rows.len()), (133, 134));

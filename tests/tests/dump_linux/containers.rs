@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use mcptrace_tests::*;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::ram::Ram;
 use crate::{attribution, dump, locations, summary};
@@ -46,8 +46,8 @@ pub fn check_raw_without_hole(image: &Path, folder: &Path) {
     assert_eq!(ram.segments.last().unwrap().address, 1 << 32);
     raw(&ram, &File::create(&path).unwrap());
     let records = dump(&path);
+    assert_eq!(of_type(&records, "gap"), [&Value::Null; 0]);
     assert_eq!(attribution(&records), attribution(&dump(image)));
-    assert_eq!(summary(&records)["coverage"], json!({"status": "complete", "reasons": []}));
     fs::remove_file(path).unwrap();
 }
 

@@ -75,7 +75,7 @@ pub fn read(
     });
     let mut readings = Vec::new();
     for (placement, views) in placed.take(MAX_KERNELS) {
-        match read_kernel(placement, &views, symbols, is_raw) {
+        match best_layout(views.iter().map(|view| read_kernel(placement, view, symbols, is_raw))) {
             Ok(reading) => readings.push(reading),
             Err(error) => why = format!("Linux {}: {error}", placement.release),
         }
@@ -83,43 +83,48 @@ pub fn read(
     readings.into_iter().max_by_key(Reading::rank).map(|best| Some(best.machine)).ok_or(why)
 }
 
-/// Gets one kernel's symbols and types, and reads the machine in the first layout that bears it out.
+/// The first reading whose task list closes, else the fullest, else the first failure. Part of a kernel can be read in
+/// a wrong layout too, so each is tried from the start.
+fn best_layout(attempts: impl Iterator<Item = Result<Reading, String>>) -> Result<Reading, String> {
+    let mut best = None;
+    for attempt in attempts {
+        match (&best, &attempt) {
+            (_, Ok(new)) if new.is_closed => return attempt,
+            (Some(Ok(old)), Ok(new)) if new.rank() <= Reading::rank(old) => {}
+            (Some(_), Err(_)) => {}
+            _ => best = Some(attempt),
+        }
+    }
+    best.unwrap_or_else(|| Err("it is not in the image".into()))
+}
+
+/// Gets one kernel's symbols and types, and reads its machine.
 fn read_kernel(
     placement: &Placement,
-    views: &[Virtual],
+    view: &Virtual,
     given: Option<&Symbols>,
     is_raw: bool,
 ) -> Result<Reading, String> {
-    let fitted = given.and_then(|symbols| Some((symbols, symbols.fit(placement, &views[0])?)));
+    let fitted = given.and_then(|symbols| Some((symbols, symbols.fit(placement, view)?)));
     let is_unfit = given.is_some() && fitted.is_none();
     let advice = if is_unfit { "the symbol file is of another kernel build" } else { ADVICE };
     let (bytes, btf);
     let (types, symbols): (&dyn Types, _) = match fitted {
         Some((types, symbols)) => (types, symbols),
         None => {
-            let symbols = kallsyms::read(&views[0], placement)
+            let symbols = kallsyms::read(view, placement)
                 .ok_or(format!("its symbol table (kallsyms) is absent or damaged; {advice}"))?;
-            bytes = read_btf(&views[0], &symbols)
+            bytes = read_btf(view, &symbols)
                 .ok_or(format!("it has no type information (BTF); {advice}"))?;
             btf = Btf::parse(&bytes).map_err(|error| format!("{error}; {advice}"))?;
             (&btf, symbols)
         }
     };
-    let mut best: Option<(Kernel, tasks::List)> = None;
-    for view in views {
-        let kernel = Kernel::new(*view, placement, &symbols, types);
-        let list = tasks::list(&kernel).map_err(|error| format!("{error}; {advice}"))?;
-        let is_closed = list.is_closed;
-        if is_closed || best.as_ref().is_none_or(|(_, best)| best.tasks.len() < list.tasks.len()) {
-            best = Some((kernel, list));
-        }
-        if is_closed {
-            break;
-        }
+    let kernel = Kernel::new(*view, placement, &symbols, types);
+    let list = tasks::list(&kernel).map_err(|error| format!("{error}; {advice}"))?;
+    if list.tasks.is_empty() {
+        return Err("its list of tasks is not in the image, or is damaged".into());
     }
-    let (kernel, list) = best
-        .filter(|(_, list)| !list.tasks.is_empty())
-        .ok_or("its list of tasks is not in the image, or is damaged")?;
     let mut machine = describe(&kernel, &list, is_raw);
     machine.notes.extend(is_unfit.then(|| format!("{advice}, and was not needed")));
     Ok(Reading { machine, is_closed: list.is_closed })
