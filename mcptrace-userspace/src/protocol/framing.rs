@@ -267,6 +267,12 @@ impl Framer {
         memchr::memrchr(b'\n', value).is_some_and(|at| Envelope::parse(&value[at + 1..]).is_some())
     }
 
+    /// Whether the unfinished line is noise, whatever may follow: not part of a message, nor its byte-order mark.
+    fn has_plain_text(&self) -> bool {
+        let mark = BOM.starts_with(self.buffer[self.start..].trim_ascii());
+        self.mode == Mode::Lines && self.line == Start::Clean && !self.broken && !mark
+    }
+
     fn opens_line(&self, begin: usize) -> bool {
         let before = &self.buffer[self.start..begin];
         !self.dirty

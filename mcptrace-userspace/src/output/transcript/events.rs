@@ -174,10 +174,10 @@ impl Renderer {
                 (Tone::Warning, format!("{by} ended the HTTP response with no reply"))
             }
             Some(Direction::ToServer) => {
-                (Tone::Quiet, format!("{by} closed the stream to the server"))
+                (Tone::Quiet, format!("{by} closed the client-to-server stream"))
             }
             Some(Direction::ToClient) => {
-                (Tone::Quiet, format!("{by} closed the stream to the client"))
+                (Tone::Quiet, format!("{by} closed the server-to-client stream"))
             }
             _ => (Tone::Quiet, format!("{by} closed the stream")),
         };
