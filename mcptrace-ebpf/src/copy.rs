@@ -18,9 +18,9 @@ const OVERHEAD: u64 = size_of::<Chunk>() as u64 + 8;
 const MAX_STEPS: u32 = 1 << 23;
 
 /// `struct mmsghdr`, whose first 56 bytes are a `struct msghdr`.
-const MESSAGE_SIZE: u64 = 64;
+pub const MESSAGE_SIZE: u64 = 64;
 pub const MESSAGE_IOVECS: u64 = 16;
-const MESSAGE_LENGTH: u64 = 56;
+pub const MESSAGE_LENGTH: u64 = 56;
 
 /// Where the bytes of a call are. Each level is used when the one above it runs out.
 #[repr(C)]

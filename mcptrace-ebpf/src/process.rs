@@ -83,6 +83,16 @@ pub fn target() -> Option<u32> {
     traced.then_some(pid)
 }
 
+/// The current thread's id as the tracer sees it. Only for a target.
+#[inline(always)]
+pub fn visible_thread() -> Result<u32> {
+    if setting!(pid_namespace) == 0 {
+        return Ok(bpf_get_current_pid_tgid() as u32);
+    }
+    let level = TRACER_LEVEL.get(0).copied().unwrap_or(0);
+    Ok(number(read(current_task(), offset!(task_pid))?, level)?.pid)
+}
+
 /// Says, once for a process, that its calls cannot be read.
 #[inline(always)]
 pub fn report_compat(pid: u32) {

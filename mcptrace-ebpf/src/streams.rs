@@ -10,13 +10,13 @@ use mcptrace_common::{
 use crate::events::{self, lazily};
 use crate::kernel::{Failed, Result, file_of, offset, read};
 
-const S_IFMT: u16 = 0o170000;
-const S_IFIFO: u16 = 0o010000;
-const S_IFSOCK: u16 = 0o140000;
+pub const S_IFMT: u16 = 0o170000;
+pub const S_IFIFO: u16 = 0o010000;
+pub const S_IFSOCK: u16 = 0o140000;
 const AF_UNIX: u16 = 1;
-const AF_INET: u16 = 2;
-const AF_INET6: u16 = 10;
-const SOCK_STREAM: u16 = 1;
+pub const AF_INET: u16 = 2;
+pub const AF_INET6: u16 = 10;
+pub const SOCK_STREAM: u16 = 1;
 const SOCK_SEQPACKET: u16 = 5;
 
 #[map]

@@ -86,6 +86,18 @@ impl Destination {
         })
     }
 
+    /// Sends the records, as JSON, to `stream` in place of the screen.
+    pub fn divert(&mut self, stream: impl Write + Send + 'static) {
+        self.screen = Some(BufWriter::with_capacity(BUFFER, Box::new(stream)));
+        self.transcript = None;
+    }
+
+    /// Flushes. False once more records would be of no use.
+    pub fn keep_up(&mut self) -> io::Result<bool> {
+        self.flush()?;
+        Ok(!self.is_abandoned() && !self.is_full())
+    }
+
     /// Whether nobody is left to get a record: the screen was a pipe that has closed, and there is no file.
     pub fn is_abandoned(&self) -> bool {
         self.screen_closed && self.file.is_none()
@@ -176,7 +188,6 @@ impl crate::live::Output for Destination {
             let result = transcript.tick(now, screen);
             self.screen_result(result)?;
         }
-        self.flush()?;
-        Ok(!self.is_abandoned() && !self.is_full())
+        self.keep_up()
     }
 }

@@ -4,7 +4,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::args::{LimitArgs, size};
-use super::destination::OutputArgs;
+use super::destination::{Destination, OutputArgs, Screen};
+use super::remote::RemoteArgs;
+use super::tracing::{self, Plan};
+use crate::analysis::diagnosis::DEFAULT_SLOW;
 
 /// Show the MCP traffic of running processes, through eBPF (Linux, as root)
 #[derive(clap::Args)]
@@ -18,8 +21,19 @@ pub struct Args {
     /// Stop after this long, such as 30s or 5m
     #[arg(long, value_name = "TIME", value_parser = super::args::duration)]
     duration: Option<Duration>,
+    /// Also show the files, programs, connections and slow calls under each MCP call
+    #[arg(long, conflicts_with = "all")]
+    activity: bool,
+    /// With --activity: a system call that takes this long is slow [default: 500ms]
+    #[arg(long, value_name = "TIME", value_parser = super::args::duration, requires = "activity")]
+    slow: Option<Duration>,
+    /// With --activity: do not read DNS questions and answers
+    #[arg(long, requires = "activity")]
+    no_dns: bool,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    remote: RemoteArgs,
     #[command(flatten)]
     capture: CaptureArgs,
 }
@@ -29,6 +43,8 @@ Examples:
   sudo mcptrace live --pid 4242                    a running agent or server, and its children
   sudo mcptrace live -o live.jsonl -- node app.js  a command, from its first byte, keeping the evidence
   sudo mcptrace live --all --duration 5m           every session on this host
+  sudo mcptrace live --pid 4242 --activity         with the files and connections of each call
+  mcptrace live --host me@build7 --pid 4242        on another host, through ssh
 
 With -- COMMAND the transcript goes to standard error, and the exit status is the command's (125: the tracer failed).";
 
@@ -72,90 +88,36 @@ pub struct CaptureArgs {
     pub max_output: Option<usize>,
 }
 
-#[cfg(not(live))]
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    Err(super::needs_linux("live capture"))
-}
-
-#[cfg(live)]
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut options = options(&args.target, &args.capture, args.duration);
-    if args.all {
-        options.target = crate::live::Target::All;
-    }
-    let launches = !args.target.command.is_empty();
-    match trace(options, &args) {
-        Err(error) if launches => Ok(super::fail(&error, TRACER_FAILED)),
-        result => result,
-    }
+    let plan = Plan {
+        target: &args.target,
+        all: args.all,
+        capture: &args.capture,
+        remote: &args.remote,
+        duration: args.duration,
+        slow: args.activity.then(|| args.slow.unwrap_or(DEFAULT_SLOW)),
+        dns: !args.no_dns,
+    };
+    plan.status(trace(&plan, &args.output))
 }
 
-/// The exit status where a command was to be traced and the tracer failed.
-#[cfg(live)]
-pub const TRACER_FAILED: u8 = 125;
-
-#[cfg(live)]
-pub fn options(
-    target: &TargetArgs,
-    capture: &CaptureArgs,
-    duration: Option<Duration>,
-) -> crate::live::Options {
-    use crate::live::Target;
-    crate::live::Options {
-        target: match target.command.as_slice() {
-            [] => Target::Pids(target.pid.clone()),
-            command => Target::Command(command.to_vec(), target.user.clone()),
-        },
-        children: !target.no_children,
-        duration: duration.filter(|duration| !duration.is_zero()),
-        tls: !capture.no_tls,
-        detach: target.detach,
-        ring_size: capture.ring_size,
-        max_held: capture.max_held,
-        limits: capture.limits.limits(),
-    }
-}
-
-#[cfg(live)]
-fn trace(options: crate::live::Options, args: &Args) -> anyhow::Result<ExitCode> {
-    use super::destination::{Destination, Screen};
-    let launches = !args.target.command.is_empty();
-    anyhow::ensure!(
-        !(launches && args.output.json),
-        "--json would mix with the command's output; use -o FILE"
-    );
-    args.output.check()?;
-    let capture = crate::live::Capture::start(options)?;
-    let mut destination =
-        Destination::open(&args.output, if launches { Screen::Stderr } else { Screen::Stdout })?;
-    destination.limit = args.capture.max_output;
-    if !launches && !args.output.quiet {
-        super::say("tracing; Ctrl-C stops");
-    }
-    let ending = capture.run(&mut destination)?;
-    let summary = destination.finish(&ending.counts)?;
-    if summary.counts["messages"] == 0 && !args.output.quiet {
-        super::say(match summary.counts["undecided_messages"] {
+fn trace(plan: &Plan, output: &OutputArgs) -> anyhow::Result<ExitCode> {
+    plan.check(output)?;
+    let screen = if plan.launches() { Screen::Stderr } else { Screen::Stdout };
+    let tracing::Traced { summary, command } = plan.trace(|| {
+        if !plan.launches() && !output.quiet && !plan.remote.remote_end {
+            super::say("tracing; Ctrl-C stops");
+        }
+        Destination::open(output, screen)
+    })?;
+    let count = |name| summary.counts.get(name).copied().unwrap_or(0);
+    if count("messages") == 0 && !output.quiet && plan.slow.is_none() && !plan.remote.remote_end {
+        super::say(match count("undecided_messages") {
             0 => "no MCP traffic was seen on the pipes and sockets of the traced processes".into(),
             count => format!(
                 "{count} JSON-RPC messages were left out, because none had a method of MCP's"
             ),
         });
     }
-    command_status(ending.child.filter(|_| !args.target.detach))
-}
-
-/// Waits for a launched command, and gives its status as a shell would.
-#[cfg(live)]
-pub fn command_status(child: Option<std::process::Child>) -> anyhow::Result<ExitCode> {
-    use std::os::unix::process::ExitStatusExt;
-    let Some(mut child) = child else { return Ok(ExitCode::SUCCESS) };
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: the default action is always a valid one. The evidence is sealed, so a signal may end the wait.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
-    }
-    let status = child.wait()?;
-    Ok(ExitCode::from(
-        status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
-    ))
+    command.status()
 }

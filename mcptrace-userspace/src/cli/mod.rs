@@ -11,11 +11,13 @@ mod dump;
 mod export;
 mod live;
 mod ps;
+mod remote;
 mod report;
 mod serve;
 mod service;
 mod show;
 mod stats;
+mod tracing;
 
 use std::process::ExitCode;
 
@@ -87,5 +89,7 @@ fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
 
 #[cfg(not(live))]
 fn needs_linux(what: &str) -> anyhow::Error {
-    anyhow::anyhow!("{what} needs a build for x86-64 Linux; this one reads memory images and evidence")
+    anyhow::anyhow!(
+        "{what} needs a build for x86-64 Linux; this one reads memory images and evidence"
+    )
 }

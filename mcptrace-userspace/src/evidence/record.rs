@@ -115,6 +115,8 @@ pub struct Header {
     pub host: Option<String>,
     pub boot_id: Option<String>,
     pub tracer_pid: Option<u32>,
+    /// Set where activity was recorded: a call that took this long has a record of its own.
+    pub slow_ms: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<Input>,
 }
@@ -130,6 +132,7 @@ impl Header {
             host: None,
             boot_id: None,
             tracer_pid: None,
+            slow_ms: None,
             inputs: Vec::new(),
         }
     }

@@ -16,12 +16,14 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{self, SignalKind};
 
+use super::activity::Recorder;
 use super::engine::{Config, Engine, Host};
 use super::event::{Clock, Event, Stream};
 use super::probes::Probes;
 use super::procfs::{self, Machine, Status};
 use super::tls::{Attacher, Report, Request};
 use super::{Options, Output, Target, launch};
+use crate::evidence::activity::milliseconds;
 use crate::evidence::{Gap, Header, Process, ProcessEvent, Source, Targets};
 
 /// How often the ring is read while there is traffic, and while there is none. A backlog wakes the reader sooner.
@@ -42,6 +44,7 @@ pub struct Capture {
     ring: AsyncFd<RingBuf<MapData>>,
     log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
     engine: Engine,
+    activity: Option<Recorder>,
     tls: Option<(Sender<Request>, Receiver<Report>)>,
     held: Option<launch::Held>,
     header: Header,
@@ -75,13 +78,19 @@ impl Capture {
             children: (options.children || all).into(),
             ..Settings::default()
         };
-        let (probes, ring) = Probes::load(settings, options.ring_size)?;
+        let (mut probes, ring) =
+            Probes::load(settings, options.ring_size, options.activity.is_some())?;
+        let activity = options
+            .activity
+            .map(|wanted| Recorder::attach(&mut probes, wanted, clock))
+            .transpose()?;
         let log = aya_log::EbpfLogger::init(&mut probes.object()).ok();
         let config = Config { limits: options.limits, max_held: options.max_held, all };
         let header = Header {
             host: nix::unistd::gethostname().ok().map(|name| name.to_string_lossy().into_owned()),
             boot_id: procfs::boot_id(),
             tracer_pid: Some(std::process::id()),
+            slow_ms: options.activity.map(|activity| milliseconds(activity.slow)),
             ..Header::new(Source::Live, Targets::default())
         };
         let mut capture = Self {
@@ -93,6 +102,7 @@ impl Capture {
             clock,
             probes,
             log,
+            activity,
             tls: None,
             held: None,
             header,
@@ -177,8 +187,10 @@ impl Capture {
         }
         self.runtime.clone().block_on(self.follow(child.as_ref().map(Child::id), output))?;
 
+        self.activity.iter_mut().for_each(|activity| activity.last_look(&self.probes));
         self.probes.detach();
         self.account(output)?;
+        self.activity.take().into_iter().for_each(|activity| activity.finish(&mut self.engine));
         self.engine.tick(self.clock.now());
         let counts = self.engine.finish(self.probes.count(counter::LOST_BYTES), output)?;
         Ok(Ending { counts, child })
@@ -199,6 +211,9 @@ impl Capture {
                 kept_house = now;
                 if taken < BATCH * 32 {
                     self.engine.tick(before);
+                    if let Some(activity) = &mut self.activity {
+                        activity.tick(before, &self.probes, &mut self.engine);
+                    }
                     self.account(output)?;
                 }
                 let ended = !self.header.targets.all && !self.probes.has_targets();
@@ -246,6 +261,13 @@ impl Capture {
         if let Some(event) = Event::decode(&bytes, self.clock) {
             if let Some(((requests, _), request)) = self.tls.as_ref().zip(tls_request(&event)) {
                 let _ = requests.send(request);
+            }
+            match (&mut self.activity, &event) {
+                (Some(activity), Event::Activity(bytes)) => activity.event(bytes, &mut self.engine),
+                (Some(activity), Event::Chunk(_) | Event::Process(_)) => {
+                    activity.flush(&mut self.engine)
+                }
+                _ => {}
             }
             self.engine.event(event);
         }

@@ -137,7 +137,7 @@ impl Clock {
         Self { boot: Time(Time::now().0 - Self::since_boot() as i64) }
     }
 
-    fn since_boot() -> u64 {
+    pub fn since_boot() -> u64 {
         let now = nix::time::ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock");
         std::time::Duration::from(now).as_nanos() as u64
     }

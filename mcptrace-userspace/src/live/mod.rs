@@ -14,6 +14,7 @@ mod tls;
 use std::io;
 use std::time::Duration;
 
+pub use activity::Options as ActivityOptions;
 pub use capture::Capture;
 
 use crate::evidence::{Sink, Time};
@@ -34,6 +35,7 @@ pub struct Options {
     pub children: bool,
     pub duration: Option<Duration>,
     pub tls: bool,
+    pub activity: Option<ActivityOptions>,
     /// Whether a signal leaves a launched command running, and is not passed on to it.
     pub detach: bool,
     pub ring_size: usize,

@@ -39,17 +39,24 @@ pub fn layout() -> Result<Layout> {
 
 impl Probes {
     /// Loads the probes, and attaches those that every capture needs. Nothing is traced until it is a target.
-    pub fn load(mut settings: Settings, ring_size: usize) -> Result<(Self, RingBuf<MapData>)> {
+    pub fn load(
+        mut settings: Settings,
+        ring_size: usize,
+        activity: bool,
+    ) -> Result<(Self, RingBuf<MapData>)> {
         let ring_size = u32::try_from(ring_size.max(4096).next_power_of_two())
             .context("a ring is at most 2 GiB")?;
         settings.wake_level = u64::from(ring_size / 4).min(1 << 20);
         let layout = layout()?;
+        let activity_rows = if activity { 32768 } else { 1 };
         let mut object = EbpfLoader::new()
             // The object has no relocations against the kernel's types, so they need not be parsed again.
             .btf(None)
             .override_global("LAYOUT", &Plain(layout), true)
             .override_global("SETTINGS", &Plain(settings), true)
             .map_max_entries("EVENTS", ring_size)
+            .map_max_entries("THREADS", activity_rows)
+            .map_max_entries("CONNECTED", activity_rows)
             .load(OBJECT)
             .map_err(|error| explain(error.into()))?;
         let mut map =
@@ -114,6 +121,18 @@ impl Probes {
     pub fn remove_target(&mut self, pid: u32) {
         // The probes remove a target that exits, and may have been first.
         let _ = self.targets.remove(&pid);
+    }
+
+    pub fn targets(&self) -> Vec<u32> {
+        let mut pids: Vec<_> = self.targets.keys().flatten().collect();
+        // A walk through the table starts again when a process ends under it.
+        pids.sort_unstable();
+        pids.dedup();
+        pids
+    }
+
+    pub fn take_map(&self, name: &str) -> Result<aya::maps::Map> {
+        self.object().take_map(name).with_context(|| format!("the probes have no map {name}"))
     }
 
     pub fn has_targets(&self) -> bool {

@@ -1,0 +1,199 @@
+//! What was opened, read, written, created, renamed and removed, and the programs that were run.
+
+use serde::Serialize;
+
+use super::rows::{Family, Origin, Rows, Seen, add, list};
+use crate::evidence::activity::Op;
+
+#[derive(Debug, Serialize)]
+pub struct Files {
+    pub paths: Vec<File>,
+    pub programs: Vec<Program>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct File {
+    pub path: String,
+    pub opens: u64,
+    pub reads: u64,
+    pub bytes_read: u64,
+    pub writes: u64,
+    pub bytes_written: u64,
+    pub created: u64,
+    pub removed: u64,
+    /// Of its mode, owner, times or length.
+    pub changed: u64,
+    pub renamed_to: Vec<String>,
+    /// Whether it belongs to a runtime, a library or the system, and was only read.
+    pub ordinary: bool,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Program {
+    pub path: String,
+    pub command: Vec<String>,
+    pub count: u64,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    files: Rows<String, File>,
+    programs: Rows<(String, Vec<String>), Program>,
+}
+
+impl Table {
+    pub fn add(&mut self, seen: &Seen, family: &Family) {
+        let record = seen.record;
+        let (Some(op), Some(path), None) = (&record.op, &record.path, &record.error) else {
+            return;
+        };
+        match op {
+            Op::Exec => {
+                if let Some(program) = self.programs.row((path.clone(), family.command(record.pid)))
+                {
+                    add(&mut program.count, record.count());
+                    program.origin.add(seen);
+                }
+            }
+            Op::Copy => {
+                self.touch(path, &Op::Read, seen);
+                record.to.iter().for_each(|to| self.touch(to, &Op::Write, seen));
+            }
+            Op::Open | Op::Create | Op::Read | Op::Write | Op::Rename | Op::Remove | Op::Change => {
+                self.touch(path, op, seen)
+            }
+            _ => {}
+        }
+    }
+
+    fn touch(&mut self, path: &str, op: &Op, seen: &Seen) {
+        let Some(file) = self.files.row(path.into()) else { return };
+        let (record, bytes) = (seen.record, seen.record.bytes.unwrap_or(0));
+        file.origin.add(seen);
+        let opened =
+            record.call.as_deref().is_some_and(|call| call.starts_with("open") || call == "creat");
+        add(&mut file.opens, if opened { record.count() } else { 0 });
+        let count = match op {
+            Op::Read => {
+                add(&mut file.bytes_read, bytes);
+                &mut file.reads
+            }
+            Op::Write => {
+                add(&mut file.bytes_written, bytes);
+                &mut file.writes
+            }
+            Op::Create => &mut file.created,
+            Op::Remove => &mut file.removed,
+            Op::Change => &mut file.changed,
+            _ => return record.to.iter().for_each(|to| list(&mut file.renamed_to, to.clone())),
+        };
+        add(count, record.count());
+    }
+
+    /// Every path that was there at some time.
+    pub fn found(&self) -> impl Iterator<Item = &str> {
+        let files =
+            self.files.rows.iter().flat_map(|(path, file)| file.renamed_to.iter().chain([path]));
+        files.map(String::as_str)
+    }
+
+    /// The names under which programs were run.
+    pub fn run(&self) -> impl Iterator<Item = &str> {
+        let names = self
+            .programs
+            .rows
+            .keys()
+            .flat_map(|(path, command)| command.iter().take(2).chain([path]));
+        names.map(String::as_str)
+    }
+
+    pub fn overflow(&self) -> u64 {
+        self.files.overflow + self.programs.overflow
+    }
+
+    pub fn finish(self) -> Files {
+        let file = |(path, file): (String, File)| {
+            let only_read = [file.writes, file.created, file.removed, file.changed] == [0; 4]
+                && file.renamed_to.is_empty();
+            File {
+                ordinary: is_runtime(&path) && (only_read || path.contains("/__pycache__")),
+                path,
+                ..file
+            }
+        };
+        let program = |((path, command), program)| Program { path, command, ..program };
+        Files {
+            paths: self.files.rows.into_iter().map(file).collect(),
+            programs: self.programs.rows.into_iter().map(program).collect(),
+        }
+    }
+}
+
+pub fn name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn is_library(path: &str) -> bool {
+    path.ends_with(".so") || name(path).contains(".so.")
+}
+
+/// Whether a path is one that loaders, runtimes and the C library look at of their own accord.
+pub fn is_runtime(path: &str) -> bool {
+    const UNDER: [&str; 14] = [
+        "/proc/",
+        "/sys/",
+        "/dev/null",
+        "/dev/urandom",
+        "/dev/tty",
+        "/lib/",
+        "/lib64/",
+        "/usr/lib",
+        "/usr/share/",
+        "/usr/local/lib",
+        "/etc/ld.so.",
+        "/etc/ssl/",
+        "/run/systemd/",
+        "/etc/selinux/",
+    ];
+    const WITHIN: [&str; 12] = [
+        "/node_modules",
+        "/.node_",
+        "/lib/node",
+        "/__pycache__",
+        "/site-packages",
+        "/lib/python",
+        "/lib64/python",
+        "/glibc-hwcaps",
+        "/locale",
+        "/nscd/",
+        "/zoneinfo",
+        "/Modules/Setup",
+    ];
+    const ENDINGS: [&str; 16] = [
+        ".pyc",
+        "._pth",
+        ".egg-info",
+        "/pyvenv.cfg",
+        "/pybuilddir.txt",
+        "/package.json",
+        "/openssl.cnf",
+        "/localtime",
+        "/nsswitch.conf",
+        "/gai.conf",
+        "/host.conf",
+        "/svc.conf",
+        "/netsvc.conf",
+        "/etc/passwd",
+        "/etc/group",
+        "/x86_64",
+    ];
+    is_library(path)
+        || UNDER.iter().any(|start| path.starts_with(start))
+        || WITHIN.iter().any(|part| path.contains(part))
+        || ENDINGS.iter().any(|end| path.ends_with(end))
+        || path.ends_with("/tls")
+}

@@ -1,0 +1,246 @@
+//! `--host`: runs the tracer on another host through the system's `ssh`, and takes in its evidence.
+//!
+//! The remote tracer writes evidence to the connection, and ends when the connection's input ends or falls silent.
+
+use std::io::{BufReader, Write};
+use std::process::{Child, ChildStdin, Command, ExitCode, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::destination::Destination;
+use super::tracing::{Launched, Traced};
+use crate::evidence::{Gap, ReadError, Reader, Record, Sink};
+
+const POLL: Duration = Duration::from_millis(50);
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// Finds mcptrace and a way to be root, and says by its status which is missing.
+const SCRIPT: &str = "PATH=$PATH:$HOME/.cargo/bin:$HOME/.local/bin:/usr/local/bin; \
+    tracer=$(command -v mcptrace) || exit 120; \
+    [ \"$(id -u)\" = 0 ] && exec \"$tracer\" \"$@\"; \
+    command -v sudo >/dev/null || exit 121; \
+    sudo -n \"$tracer\" --version >/dev/null </dev/null || exit 122; \
+    exec sudo -n \"$tracer\" \"$@\"";
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Another host")]
+pub struct RemoteArgs {
+    /// Trace on this host, through ssh; evidence is stored and shown here
+    #[arg(long, value_name = "[USER@]HOST", value_parser = host)]
+    pub host: Option<String>,
+    /// The port of its ssh server
+    #[arg(long, requires = "host")]
+    pub port: Option<u16>,
+    /// Be the tracer that --host starts
+    #[arg(long, hide = true, conflicts_with = "host")]
+    pub remote_end: bool,
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    let is_name = |part: &str| !part.is_empty() && !part.starts_with('-');
+    let has_password = text.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'));
+    match text.split('@').all(is_name) && !has_password {
+        true => Ok(text.into()),
+        false => Err("give HOST or USER@HOST, with no password: ssh asks for one if it needs it"),
+    }
+}
+
+/// A running `ssh`, which is ended when this is dropped.
+pub struct Connection {
+    ssh: Child,
+    /// Dropping it closes the remote tracer's input.
+    input: Option<mpsc::Sender<()>>,
+    interrupted: Arc<AtomicBool>,
+}
+
+/// Runs `mcptrace live ARGUMENTS` on `host`.
+pub fn trace(
+    host: &str,
+    port: Option<u16>,
+    arguments: &[String],
+    open: impl FnOnce() -> Result<Destination>,
+) -> Result<Traced> {
+    let mut connection = Connection::open(host, port, arguments)?;
+    let records = connection.records();
+    let header = loop {
+        match records.recv_timeout(POLL) {
+            Ok(Ok(record)) => break record,
+            Err(RecvTimeoutError::Timeout) if connection.was_interrupted() => {
+                bail!("interrupted before the tracer on {host} had started")
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Ok(Err(ReadError::Empty)) | Err(_) => return Err(connection.failure(host)),
+            Ok(Err(error @ ReadError::Newer(_))) => bail!("cannot read what {host} sends: {error}"),
+            Ok(Err(_)) => bail!(
+                "{host} sent something other than evidence; see that its shell's start-up files print nothing"
+            ),
+        }
+    };
+    let mut destination = open()?;
+    destination.put(header)?;
+    let Some(counts) = connection.relay(&records, &mut destination)? else {
+        let detail = format!("the connection to {host} ended before the capture did");
+        super::say(format_args!("{detail}; the evidence is partial"));
+        destination.put(Gap::new("connection_lost", detail).into())?;
+        return Ok(Traced {
+            summary: destination.finish(&[])?,
+            command: Launched::Remote(connection),
+        });
+    };
+    let theirs = counts
+        .iter()
+        .filter(|(name, _)| ["muted_streams", "undecided_messages"].contains(&name.as_str()));
+    let theirs: Vec<_> = theirs.map(|(name, count)| (name.as_str(), *count)).collect();
+    let summary = destination.finish(&theirs)?;
+    let launches = arguments.iter().any(|word| word == "--");
+    Ok(Traced {
+        summary,
+        command: if launches { Launched::Remote(connection) } else { Launched::Nothing },
+    })
+}
+
+impl Connection {
+    fn open(host: &str, port: Option<u16>, arguments: &[String]) -> Result<Self> {
+        let fixed = ["sh", "-c", SCRIPT, "sh", "live", "--remote-end"];
+        let words = fixed.into_iter().chain(arguments.iter().map(String::as_str));
+        let mut command = Command::new("ssh");
+        command.args(["-T", "-o", "ServerAliveInterval=15"]);
+        command.args(port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
+        command.args(["--", host, &shlex::try_join(words)?]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        // ssh must share the terminal to ask for a password, yet outlive a Ctrl-C to bring the last records.
+        #[cfg(unix)]
+        // SAFETY: the closure makes one system call.
+        unsafe {
+            std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+                libc::signal(SIGINT, libc::SIG_IGN);
+                Ok(())
+            })
+        };
+        let interrupted = Arc::default();
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+        }
+        let mut ssh = command.spawn().context("cannot run ssh; install OpenSSH's client")?;
+        let input = ssh.stdin.take().map(beat);
+        Ok(Self { ssh, input, interrupted })
+    }
+
+    fn records(&mut self) -> Receiver<Result<Record, ReadError>> {
+        let (sender, receiver) = mpsc::sync_channel(64);
+        let output = self.ssh.stdout.take().expect("it was piped");
+        thread::spawn(move || match Reader::new(BufReader::new(output)) {
+            Ok(mut reader) => {
+                reader.try_for_each(|entry| sender.send(entry.map(|entry| entry.record)).ok())
+            }
+            Err(error) => sender.send(Err(error)).ok(),
+        });
+        receiver
+    }
+
+    fn was_interrupted(&self) -> bool {
+        self.interrupted.swap(false, Ordering::Relaxed)
+    }
+
+    /// Passes records on, and gives the counts of the remote summary if that came. A first interruption asks the
+    /// tracer to end; a second does not wait for it.
+    fn relay(
+        &mut self,
+        records: &Receiver<Result<Record, ReadError>>,
+        destination: &mut Destination,
+    ) -> Result<Option<std::collections::BTreeMap<String, u64>>> {
+        let mut flushed = std::time::Instant::now();
+        loop {
+            match records.recv_timeout(POLL) {
+                Ok(Ok(Record::Summary(summary))) => return Ok(Some(summary.counts)),
+                Ok(Ok(record)) => destination.put(record)?,
+                Err(RecvTimeoutError::Timeout) => {}
+                Ok(Err(_)) | Err(_) => return Ok(None),
+            }
+            if self.was_interrupted() && self.input.take().is_none() {
+                self.ssh.kill()?;
+            }
+            if flushed.elapsed() >= POLL {
+                flushed = std::time::Instant::now();
+                if !destination.keep_up()? {
+                    self.input = None;
+                }
+            }
+        }
+    }
+
+    /// Why no evidence came. ssh and the remote tracer have said their part on standard error.
+    fn failure(&mut self, host: &str) -> anyhow::Error {
+        match self.ssh.wait().ok().and_then(|status| status.code()) {
+            Some(120) => anyhow!(
+                "mcptrace is not installed on {host}; copy it to /usr/local/bin there, or run \"cargo install mcptrace\""
+            ),
+            Some(121) => anyhow!("sudo is not installed on {host}; install it, or connect as root"),
+            Some(122) => anyhow!(
+                "sudo on {host} does not run mcptrace without a password; allow that with a NOPASSWD rule, or connect as root"
+            ),
+            Some(255) => anyhow!("cannot connect to {host}; see that \"ssh {host}\" works"),
+            _ => anyhow!("the tracer on {host} did not start; its reason is above"),
+        }
+    }
+
+    /// The status of the remote command, or 2 if the connection was lost.
+    pub fn status(mut self) -> Result<ExitCode> {
+        while !self.was_interrupted() {
+            if let Some(status) = self.ssh.try_wait()? {
+                return Ok(status
+                    .code()
+                    .filter(|code| *code != 255)
+                    .map_or(2, |code| code as u8)
+                    .into());
+            }
+            thread::sleep(POLL);
+        }
+        Ok(2.into())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let _ = self.ssh.kill();
+        let _ = self.ssh.wait();
+    }
+}
+
+/// Writes to the remote tracer now and then, until the sender is dropped.
+fn beat(mut input: ChildStdin) -> mpsc::Sender<()> {
+    let (sender, dropped) = mpsc::channel();
+    thread::spawn(move || {
+        while dropped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout)
+            && input.write_all(b"\n").is_ok()
+        {}
+    });
+    sender
+}
+
+/// Takes the connection's streams away from any command, and gives the one for evidence. The process is sent
+/// `SIGTERM` when the input ends, or has been silent for so long that the network must have failed.
+#[cfg(live)]
+pub fn become_remote_end() -> Result<std::fs::File> {
+    use std::fs::File;
+    use std::io::{self, Read};
+    use std::os::fd::AsFd;
+
+    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let evidence = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    nix::unistd::dup2_stdout(io::stderr())?;
+    let (sender, beats) = mpsc::channel();
+    thread::spawn(move || while input.read_exact(&mut [0]).is_ok() && sender.send(()).is_ok() {});
+    thread::spawn(move || {
+        while beats.recv_timeout(12 * HEARTBEAT).is_ok() {}
+        nix::sys::signal::kill(nix::unistd::getpid(), nix::sys::signal::SIGTERM)
+    });
+    Ok(evidence)
+}
