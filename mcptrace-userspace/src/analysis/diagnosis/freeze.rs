@@ -81,11 +81,9 @@ pub fn is_parked(pid: u32, wait: &Wait, in_call: bool) -> bool {
     }
 }
 
-/// How long a record says that its process was blocked writing to standard error.
-pub fn blocked_on_stderr(record: &Activity) -> Option<Duration> {
-    let wait = record.wait.as_ref()?;
-    (wait.fd == Some(2) && wait.way == Some(Way::Write) && wait.kind == WaitKind::Pipe)
-        .then(|| record.duration())
+pub fn blocked_on_stderr(record: &Activity) -> bool {
+    let is_stderr = |wait: &Wait| wait.fd == Some(2) && wait.way == Some(Way::Write) && wait.kind == WaitKind::Pipe;
+    record.wait.as_deref().is_some_and(is_stderr)
 }
 
 impl Table {

@@ -59,6 +59,7 @@ rules! {
     Noise = "noise", Medium, USE_STDERR;
     Fragment = "fragment", High, "See its standard error for why it stopped, and flush before exiting.";
     Unanswered = "unanswered", High, "Find what the server waits for with \"mcptrace diagnose\".";
+    StderrBlocked = "stderr_blocked", High, "Have the client read the server's standard error, or send it to a file.";
     TimedOut = "timed_out", Medium, "Send progress from long calls, or find what the server waits for with \"mcptrace diagnose\".";
     DuplicateResponse = "duplicate_response", Medium, SAME_ID;
     OrphanResponse = "orphan_response", High, SAME_ID;
