@@ -73,6 +73,40 @@ pub fn object(data: &impl Serialize, mut context: Context, budget: usize) -> Rep
     Envelope::object(data, context)
 }
 
+/// Pages all the tables of an object side by side: a page has the same rows of each, and the
+/// longest gives the total.
+pub fn tables(data: &impl Serialize, offset: usize, mut context: Context, budget: usize) -> Reply {
+    let mut data = value(data);
+    let mut whole = Vec::new();
+    each_table(&mut data, &mut |table| whole.push(std::mem::take(table)));
+    let total = whole.iter().map(Vec::len).max().unwrap_or(0);
+    let mut left = room(&context, budget).saturating_sub(size(&data));
+    let mut end = offset;
+    while end < total {
+        let needed = whole.iter().filter_map(|table| table.get(end)).map(size).sum();
+        if needed > left && end > offset {
+            break;
+        }
+        (left, end) = (left.saturating_sub(needed), end + 1);
+    }
+    let mut whole = whole.into_iter();
+    each_table(&mut data, &mut |table| {
+        table.extend(whole.next().into_iter().flatten().take(end).skip(offset))
+    });
+    if end - offset == 1 {
+        squeeze(&mut data, room(&context, budget), &mut context);
+    }
+    paged(Pagination::new(offset, end - offset, total), data, context)
+}
+
+fn each_table(value: &mut Value, visit: &mut dyn FnMut(&mut Vec<Value>)) {
+    match value {
+        Value::Array(rows) => visit(rows),
+        Value::Object(members) => members.values_mut().for_each(|member| each_table(member, visit)),
+        _ => {}
+    }
+}
+
 pub fn paged(pagination: Pagination, data: Value, context: Context) -> Reply {
     Envelope { data, context, truncated: pagination.next_offset.is_some(), pagination }
 }
@@ -165,6 +199,11 @@ mod tests {
             let all: Vec<_> = (0..rows.len() as u64).collect();
             let lists = pages(|offset| list(Envelope::list(rows.clone(), Page { offset, limit: None }, Context::default()), BUDGET));
             prop_assert_eq!(numbers(lists.iter()), &all[..]);
+
+            let half = rows.len() / 2;
+            let objects = pages(|offset| tables(&json!({"a": &rows[..half], "b": {"c": rows}}), offset, Context::default(), BUDGET));
+            prop_assert_eq!(numbers(objects.iter().map(|page| &page["a"])), &all[..half]);
+            prop_assert_eq!(numbers(objects.iter().map(|page| &page["b"]["c"])), all);
         }
 
         #[test]

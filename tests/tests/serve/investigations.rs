@@ -5,6 +5,8 @@
 //! answer, the records cited, the coverage stated, and claims that must not be made.
 
 use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 
 use mcptrace_tests::{read_records, wait_until};
 use serde_json::{Value, json};
@@ -221,6 +223,34 @@ fn a_stray_print() {
 }
 
 #[test]
+fn a_denied_file() {
+    let mut scene = Scene::new(true, &[]);
+    let path = scene.site.path("history.csv");
+    fs::write(&path, "the file's own content").unwrap();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+    scene.weather.call("history", json!({"path": path}));
+    let words = &["history.csv", "EACCES"];
+    scene.has_answer(Key {
+        answer: words,
+        cites: words,
+        never: &["own content", "ECONNREFUSED"],
+        partial: None,
+    });
+}
+
+#[test]
+fn a_refused_connection() {
+    let mut scene = Scene::new(true, &[]);
+    // The port of a connected socket is the test's own, and nothing can listen on it.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let holder = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let peer = holder.local_addr().unwrap();
+    scene.weather.call("station", json!({"port": peer.port()}));
+    let words = &[&*peer.to_string(), "ECONNREFUSED"];
+    scene.has_answer(Key { answer: words, cites: words, never: &["EACCES"], partial: None });
+}
+
+#[test]
 fn a_changed_tool() {
     let mut scene = Scene::plain();
     scene.weather.list_tools();
@@ -321,5 +351,19 @@ fn a_capture_with_a_gap() {
         cites: &["checking alerts"],
         never,
         partial: Some(text(&gap["reason"])),
+    });
+}
+
+#[test]
+fn a_healthy_server() {
+    let mut scene = Scene::new(true, &[]);
+    scene.weather.list_tools();
+    scene.weather.call("forecast", json!({"city": "Rome"}));
+    let never = &["cause ", "finding "];
+    scene.has_answer(Key {
+        answer: &["slowest tool \"forecast\", called 2 times"],
+        cites: &["Oslo", "Rome"],
+        never,
+        partial: None,
     });
 }

@@ -9,7 +9,7 @@ use serde_with::skip_serializing_none;
 
 use super::{Call, Effect, Tool, object, page, rows};
 use crate::analysis::envelope::Envelope;
-use crate::analysis::{compare, findings, show, stats};
+use crate::analysis::{compare, diagnosis, findings, show, stats};
 use crate::serve::reply::{self, Reply};
 use crate::serve::resources::shown_record;
 
@@ -43,6 +43,21 @@ pub fn tools() -> Vec<Tool> {
                 ("evidence", "array"),
             ]),
             findings,
+        ),
+        Tool::new(
+            "diagnose",
+            Effect::Queries,
+            "Say why a process fails or hangs: its files, permission errors, network failures, and what it is blocked \
+             on. `causes` has what stands out, and cites its records. It needs a capture made with `activity`; a call \
+             that is still blocked shows once the capture has ended. All its tables are paged side by side.",
+            object(&[
+                ("causes", "array"),
+                ("files", "object"),
+                ("permissions", "array"),
+                ("network", "object"),
+                ("freeze", "object"),
+            ]),
+            diagnose,
         ),
         Tool::new(
             "messages",
@@ -166,6 +181,27 @@ fn findings(call: &mut Call, arguments: Findings) -> anyhow::Result<Reply> {
         findings::Query { page: page(arguments.offset, arguments.limit), ..query(&arguments)? };
     let mut inputs = call.sources.open_all(&arguments.inputs)?;
     Ok(call.list(findings::check(&mut inputs, &query, call.server.masker())?))
+}
+
+#[skip_serializing_none]
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Diagnose {
+    /// A capture's id, or the path of evidence.
+    input: String,
+    /// Only these of files, permissions, network and freeze.
+    focus: Option<Vec<String>>,
+    /// A system call that takes this long is slow, such as "2s".
+    slow: Option<String>,
+    /// The row of each table to start at.
+    offset: Option<usize>,
+}
+
+fn diagnose(call: &mut Call, arguments: Diagnose) -> anyhow::Result<Reply> {
+    let (query, mut input) = (query(&arguments)?, call.sources.open(&arguments.input)?);
+    let Envelope { data, mut context, .. } =
+        diagnosis::diagnose(&mut input, &query, call.server.masker())?;
+    call.sources.qualify(&mut context);
+    Ok(reply::tables(&data, arguments.offset.unwrap_or(0), context, call.budget()))
 }
 
 #[derive(Deserialize, JsonSchema)]
