@@ -6,7 +6,11 @@
 
 #![cfg_attr(
     not(live),
-    allow(dead_code, unused_imports, reason = "the default build checks what only live capture uses")
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "the default build checks what only live capture uses"
+    )
 )]
 
 mod analysis;

@@ -15,7 +15,8 @@ read -r request; sleep 1; reply 4
 
 #[test]
 fn one_open_call_is_named_and_overlapping_calls_are_listed() {
-    let mut tracer = Tracer::launch(&cmd!("sh", "-c", r#"cat | sh -c "$0" | cat"#, SERVER), &["--activity"]);
+    let mut tracer =
+        Tracer::launch(&cmd!("sh", "-c", r#"cat | sh -c "$0" | cat"#, SERVER), &["--activity"]);
     for ids in [&[1][..], &[2, 3], &[4]] {
         for id in ids {
             let request = json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "read_file"}});
@@ -32,8 +33,14 @@ fn one_open_call_is_named_and_overlapping_calls_are_listed() {
     ];
     assert_says(&trace.run.stderr, &lines);
     let failures = &diagnosis(&trace.path)["permissions"];
-    assert_eq!(row(failures, "path", "/absent/alone")["calls"], json!(["tools/call read_file (s1 #1)"]));
+    assert_eq!(
+        row(failures, "path", "/absent/alone")["calls"],
+        json!(["tools/call read_file (s1 #1)"])
+    );
     let shared = row(failures, "path", "/absent/shared");
     assert_eq!(shared["calls"], json!([]));
-    assert_eq!(shared["candidates"], json!(["tools/call read_file (s1 #2)", "tools/call read_file (s1 #3)"]));
+    assert_eq!(
+        shared["candidates"],
+        json!(["tools/call read_file (s1 #2)", "tools/call read_file (s1 #3)"])
+    );
 }

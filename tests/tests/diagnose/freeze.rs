@@ -27,8 +27,13 @@ fn a_process_that_already_hangs_on_standard_error_names_the_holder() {
         let pid = parent.wait_line("ready ").parse().unwrap();
         wait_until("the write to block", || is_asleep(pid));
         let trace = watch(pid, "pipe");
-        let [cause] = &causes(&diagnosis(&trace.path), "freeze")[..] else { panic!("{}", trace.run.stdout) };
-        let pipe = format!("writing to standard error, a pipe that pid {} (python) holds and does not read", parent.pid());
+        let [cause] = &causes(&diagnosis(&trace.path), "freeze")[..] else {
+            panic!("{}", trace.run.stdout)
+        };
+        let pipe = format!(
+            "writing to standard error, a pipe that pid {} (python) holds and does not read",
+            parent.pid()
+        );
         assert_says(cause, &["is blocked", &pipe]);
         assert_says(&mcptrace!("check", trace.path).exits(1).stdout, &["stderr_blocked"]);
     }
@@ -41,7 +46,11 @@ fn a_lock_names_its_holder() {
     let mut parent = Process::spawn(&mut workload);
     let pid = parent.wait_line("ready ").parse().unwrap();
     wait_until("the lock to block", || is_asleep(pid));
-    let lock = format!("a lock on {}/lock, which pid {} (python) holds", folder.path().display(), parent.pid());
+    let lock = format!(
+        "a lock on {}/lock, which pid {} (python) holds",
+        folder.path().display(),
+        parent.pid()
+    );
     assert_says(&watch(pid, "lock").run.stdout, &["is blocked at least", &lock]);
 }
 
@@ -61,9 +70,13 @@ fn a_healthy_server_gets_a_clean_answer() {
         let mut session = Reference::natural(sdk).start();
         let pid = session.server_pid();
         // A loaded machine can make any call slow.
-        let mut tracer = Tracer::start("diagnose", |tracer| tracer.args(["--slow", "2s", "--pid", &pid.to_string()]));
+        let mut tracer = Tracer::start("diagnose", |tracer| {
+            tracer.args(["--slow", "2s", "--pid", &pid.to_string()])
+        });
         session.run();
-        tracer.wait_record("an idle wait", |record| record["op"] == "slow" && record["wait"]["thread"] == pid);
+        tracer.wait_record("an idle wait", |record| {
+            record["op"] == "slow" && record["wait"]["thread"] == pid
+        });
         let trace = tracer.stop();
         let found = diagnosis(&trace.path);
         assert!(rows(&found["causes"]).is_empty(), "{sdk:?}: {}", trace.run.stdout);

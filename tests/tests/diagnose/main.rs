@@ -23,7 +23,9 @@ fn words(command: &Command) -> impl Iterator<Item = &std::ffi::OsStr> {
 
 /// Diagnoses a command from its start to its end.
 fn launch(command: &Command, options: &[&str]) -> Trace {
-    let trace = Tracer::start("diagnose", |tracer| tracer.args(options).arg("--").args(words(command))).wait();
+    let trace =
+        Tracer::start("diagnose", |tracer| tracer.args(options).arg("--").args(words(command)))
+            .wait();
     assert_eq!(trace.run.status, 0, "{}", trace.run.stderr);
     trace
 }

@@ -23,7 +23,10 @@ fn files_are_counted_and_their_content_is_not_kept() {
         let last = row(&files["paths"], "path", &path("final"));
         assert_eq!([&last["created"], &last["removed"], &last["bytes_read"]], [0, 1, 1400]);
         let echo = fs::canonicalize("/bin/echo").unwrap().display().to_string();
-        assert_eq!(row(&files["programs"], "path", &echo)["command"], json!(["/bin/echo", "planted"]));
+        assert_eq!(
+            row(&files["programs"], "path", &echo)["command"],
+            json!(["/bin/echo", "planted"])
+        );
         assert!(!fs::read_to_string(&trace.path).unwrap().contains("private words"));
         assert_eq!(mcptrace!("diagnose", trace.path).ok().stdout, trace.run.stderr);
         assert_schema(&trace.records);
@@ -48,9 +51,15 @@ fn a_denial_names_the_component_and_searches_are_folded() {
     for workload in workloads("permissions", folder.path()) {
         let found = diagnosis(&launch(&workload, &[]).path);
         let expected = [
-            format!("chmod {top}/readonly: EPERM; as user nobody, and not for the mode of {top}/readonly (owner root:root, mode 0644)"),
-            format!("open {top}/readonly: EACCES; user nobody may not write {top}/readonly (owner root:root, mode 0644)"),
-            format!("open {top}/vault/key: EACCES; user nobody may not search {top}/vault (owner root:root, mode 0700)"),
+            format!(
+                "chmod {top}/readonly: EPERM; as user nobody, and not for the mode of {top}/readonly (owner root:root, mode 0644)"
+            ),
+            format!(
+                "open {top}/readonly: EACCES; user nobody may not write {top}/readonly (owner root:root, mode 0644)"
+            ),
+            format!(
+                "open {top}/vault/key: EACCES; user nobody may not search {top}/vault (owner root:root, mode 0700)"
+            ),
             format!("open {top}/missing.conf: ENOENT"),
         ];
         assert_eq!(causes(&found, "permissions"), expected);
@@ -70,7 +79,8 @@ fn failed_calls_equal_those_that_strace_logs() {
         let mut expected = BTreeMap::<_, u64>::new();
         for (call, result) in log.lines().filter_map(|line| line.rsplit_once(" = -1 ")) {
             let call = call.split_once(' ').unwrap().1.trim_start().trim_start_matches("<... ");
-            let (call, error) = (call.split(['(', ' ']).next().unwrap(), result.split(' ').next().unwrap());
+            let (call, error) =
+                (call.split(['(', ' ']).next().unwrap(), result.split(' ').next().unwrap());
             if call != "futex" && !["EAGAIN", "EINTR"].contains(&error) {
                 *expected.entry((call, error)).or_default() += 1;
             }
@@ -92,7 +102,14 @@ fn failed_calls_equal_those_that_strace_logs() {
 fn each_peer_and_name_has_its_failure() {
     let folder = TempDir::new().unwrap();
     let script = paths::workload("diagnose/stage.py");
-    let mut stage = Process::spawn(&mut cmd!("unshare", "--net", "--mount", Sdk::Python1.program(), script, folder.path()));
+    let mut stage = Process::spawn(&mut cmd!(
+        "unshare",
+        "--net",
+        "--mount",
+        Sdk::Python1.program(),
+        script,
+        folder.path()
+    ));
     stage.wait_line("ready");
     let staged = workloads("network", folder.path()).map(|workload| {
         let mut enter = cmd!("nsenter", "--net", "--mount", "--target", stage.pid().to_string());
@@ -111,7 +128,10 @@ fn each_peer_and_name_has_its_failure() {
             "DNS for silent.test at 127.0.0.1:53: no reply",
         ];
         assert_eq!(causes(&found, "network"), expected);
-        assert_eq!(row(&found["network"]["dns"], "name", "good.test")["answers"], json!(["127.0.0.1"]));
+        assert_eq!(
+            row(&found["network"]["dns"], "name", "good.test")["answers"],
+            json!(["127.0.0.1"])
+        );
     }
     let trace = launch(&staged[0], &["--no-dns", "--focus", "network"]);
     assert!(!fs::read_to_string(&trace.path).unwrap().contains("absent.test"));
@@ -132,9 +152,16 @@ fn the_probes_work_on_older_kernels() {
 fn a_full_table_says_so_and_other_evidence_is_refused() {
     let record = |seq| json!({"type": "activity", "seq": seq, "pid": 1, "op": "open", "path": format!("/\u{1b}{seq}")});
     let header = json!({"type": "header", "seq": 0, "format": 1, "source": "live", "slow_ms": 500});
-    let lines: String = [header].into_iter().chain((1..=10_003).map(record)).map(|line| format!("{line}\n")).collect();
+    let lines: String = [header]
+        .into_iter()
+        .chain((1..=10_003).map(record))
+        .map(|line| format!("{line}\n"))
+        .collect();
     let run = Run::with_input(&mut cmd!(binary(), "diagnose", "-"), lines.as_bytes()).ok();
-    assert_says(&run.stderr, &["the table of files is full; 3 records were left out", "table_limit"]);
+    assert_says(
+        &run.stderr,
+        &["the table of files is full; 3 records were left out", "table_limit"],
+    );
     assert!(!run.stdout.contains('\u{1b}'));
     let plain = br#"{"type":"header","seq":0,"format":1,"source":"live"}"#;
     let run = Run::with_input(&mut cmd!(binary(), "diagnose", "-"), plain).exits(2);

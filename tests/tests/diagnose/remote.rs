@@ -24,7 +24,8 @@ impl Host {
         for key in ["host", "user"] {
             Run::of(&mut cmd!("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path(key))).ok();
         }
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+        let port =
+            TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
         let settings = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {top}/host\nAuthorizedKeysFile {top}/user.pub\nStrictModes no\n\
              PidFile none\nPasswordAuthentication no\nPermitUserRC no\nSetEnv PATH={top}/there:/usr/bin:/bin HOME={top}\n"
@@ -33,19 +34,31 @@ impl Host {
         let key = fs::read_to_string(path("host.pub")).unwrap();
         fs::write(path("known_hosts"), format!("[127.0.0.1]:{port} {key}")).unwrap();
         // It stands for the user's own settings, and leaves its pid for the test that drops the connection.
-        let options = format!("-F none -i {top}/user -o UserKnownHostsFile={top}/known_hosts -o BatchMode=yes");
-        fs::write(path("ssh"), format!("#!/bin/sh\necho $$ >{top}/ssh.pid\nexec /usr/bin/ssh {options} \"$@\"\n")).unwrap();
+        let options = format!(
+            "-F none -i {top}/user -o UserKnownHostsFile={top}/known_hosts -o BatchMode=yes"
+        );
+        fs::write(
+            path("ssh"),
+            format!("#!/bin/sh\necho $$ >{top}/ssh.pid\nexec /usr/bin/ssh {options} \"$@\"\n"),
+        )
+        .unwrap();
         fs::set_permissions(path("ssh"), Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(path("there")).unwrap();
         symlink(binary(), path("there/mcptrace")).unwrap();
         fs::create_dir_all("/run/sshd").unwrap();
-        let mut sshd = Process::spawn(&mut cmd!("/usr/sbin/sshd", "-D", "-e", "-f", path("sshd_config")));
+        let mut sshd =
+            Process::spawn(&mut cmd!("/usr/sbin/sshd", "-D", "-e", "-f", path("sshd_config")));
         sshd.wait_for("sshd to listen", |sshd| sshd.stderr().contains("listening").then_some(()));
         Self { folder, port, _sshd: sshd }
     }
 
     fn aim<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        command.env("PATH", self.folder.path()).args(["--host", "root@127.0.0.1", "--port", &self.port])
+        command.env("PATH", self.folder.path()).args([
+            "--host",
+            "root@127.0.0.1",
+            "--port",
+            &self.port,
+        ])
     }
 }
 
@@ -72,7 +85,8 @@ fn arguments_stay_text_and_the_status_is_the_commands() {
 #[test]
 fn a_dropped_connection_ends_the_tracer_and_leaves_partial_evidence() {
     let (host, target) = (Host::start(), Process::spawn(&mut cmd!("cat")));
-    let tracer = Tracer::start("live", |live| host.aim(live).args(["--pid", &target.pid().to_string()]));
+    let tracer =
+        Tracer::start("live", |live| host.aim(live).args(["--pid", &target.pid().to_string()]));
     let ssh = fs::read_to_string(host.folder.path().join("ssh.pid")).unwrap();
     Run::of(&mut cmd!("sh", "-c", "kill -KILL $0", ssh.trim())).ok();
     let trace = tracer.wait();
@@ -86,7 +100,18 @@ fn a_dropped_connection_ends_the_tracer_and_leaves_partial_evidence() {
 #[test]
 fn what_is_missing_is_named() {
     let (host, target) = (Host::start(), Process::spawn(&mut cmd!("cat")));
-    let attempt = || Run::of(host.aim(&mut cmd!(binary(), "live", "--pid", target.pid().to_string(), "--duration", "1s"))).exits(2).stderr;
+    let attempt = || {
+        Run::of(host.aim(&mut cmd!(
+            binary(),
+            "live",
+            "--pid",
+            target.pid().to_string(),
+            "--duration",
+            "1s"
+        )))
+        .exits(2)
+        .stderr
+    };
     let script = |name, text| {
         let path = host.folder.path().join("there").join(name);
         fs::write(&path, format!("#!/bin/sh\n{text}\n")).unwrap();
@@ -99,5 +124,8 @@ fn what_is_missing_is_named() {
     assert_says(&attempt(), &["mcptrace is not installed on root@127.0.0.1"]);
     fs::write(host.folder.path().join("known_hosts"), "").unwrap();
     assert_says(&attempt(), &["Host key verification failed", "cannot connect"]);
-    assert_says(&mcptrace!("live", "--pid", target.pid().to_string(), "--host=-V").exits(2).stderr, &["give HOST"]);
+    assert_says(
+        &mcptrace!("live", "--pid", target.pid().to_string(), "--host=-V").exits(2).stderr,
+        &["give HOST"],
+    );
 }

@@ -25,7 +25,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 /// The microseconds that a round takes once `attach` has been given the pid, and what `attach` gave.
 fn measure<T>(attach: impl FnOnce(&str) -> T) -> Result<(f64, T)> {
     let (folder, script) = (TempDir::new()?, paths::workload("diagnose/planted.py"));
-    let mut workload = Process::spawn(&mut cmd!(Sdk::Python1.program(), script, "reads", folder.path()));
+    let mut workload =
+        Process::spawn(&mut cmd!(Sdk::Python1.program(), script, "reads", folder.path()));
     let tracer = attach(&workload.wait_line("ready "));
     workload.send("\n");
     Ok((workload.wait_line("done ").parse()?, tracer))
@@ -36,7 +37,8 @@ fn untraced() -> Result<f64> {
 }
 
 fn diagnosed() -> Result<f64> {
-    let (time, tracer) = measure(|pid| Tracer::start("diagnose", |command| command.args(["--pid", pid])))?;
+    let (time, tracer) =
+        measure(|pid| Tracer::start("diagnose", |command| command.args(["--pid", pid])))?;
     ensure!(of_type(&tracer.wait().records, "gap").is_empty(), "calls were missed");
     Ok(time)
 }

@@ -82,7 +82,9 @@ pub fn is_parked(pid: u32, wait: &Wait, in_call: bool) -> bool {
 }
 
 pub fn blocked_on_stderr(record: &Activity) -> bool {
-    let is_stderr = |wait: &Wait| wait.fd == Some(2) && wait.way == Some(Way::Write) && wait.kind == WaitKind::Pipe;
+    let is_stderr = |wait: &Wait| {
+        wait.fd == Some(2) && wait.way == Some(Way::Write) && wait.kind == WaitKind::Pipe
+    };
     record.wait.as_deref().is_some_and(is_stderr)
 }
 

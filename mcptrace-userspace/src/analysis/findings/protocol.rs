@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::handshake::Agreed;
 use super::ledger::{Claim, Ledger};
 use super::{Level, Rule, Seen, named, quote};
-use crate::analysis::diagnosis::freeze::blocked_on_stderr;
 use crate::analysis::calls::{Call, Outcome, Role};
+use crate::analysis::diagnosis::freeze::blocked_on_stderr;
 use crate::analysis::faults::explain;
 use crate::analysis::inputs::Input;
 use crate::analysis::recent::Recent;
@@ -44,7 +44,10 @@ impl Protocol {
             Record::Activity(activity) if blocked_on_stderr(activity) => {
                 let claim = Claim::new(Rule::StderrBlocked, &None, input, [entry.seq]);
                 ledger.add(claim, activity.pid, |_| {
-                    format!("{} was blocked writing to standard error, which nobody read.", writer(Some(activity.pid)))
+                    format!(
+                        "{} was blocked writing to standard error, which nobody read.",
+                        writer(Some(activity.pid))
+                    )
                 });
             }
             // A piece with no head comes of a late attach or a gap, and is no fault of the target's.
