@@ -127,22 +127,33 @@ impl Plan<'_> {
     #[cfg(live)]
     fn options(&self) -> crate::live::Options {
         use crate::live::{ActivityOptions, Options, Target};
-        let (target, capture) = (self.target, self.capture);
+        let options = options(self.target, self.capture);
         Options {
-            target: match target.command.as_slice() {
-                _ if self.all => Target::All,
-                [] => Target::Pids(target.pid.clone()),
-                command => Target::Command(command.to_vec(), target.user.clone()),
-            },
-            children: !target.no_children,
+            target: if self.all { Target::All } else { options.target },
             duration: self.duration.filter(|duration| !duration.is_zero()),
-            tls: !capture.no_tls,
             activity: self.slow.map(|slow| ActivityOptions { slow, dns: self.dns }),
-            detach: target.detach,
-            ring_size: capture.ring_size,
-            max_held: capture.max_held,
-            limits: capture.limits.limits(),
+            ..options
         }
+    }
+}
+
+/// A capture of messages alone, until its targets end.
+#[cfg(live)]
+pub fn options(target: &TargetArgs, capture: &CaptureArgs) -> crate::live::Options {
+    use crate::live::{Options, Target};
+    Options {
+        target: match target.command.as_slice() {
+            [] => Target::Pids(target.pid.clone()),
+            command => Target::Command(command.to_vec(), target.user.clone()),
+        },
+        children: !target.no_children,
+        duration: None,
+        tls: !capture.no_tls,
+        activity: None,
+        detach: target.detach,
+        ring_size: capture.ring_size,
+        max_held: capture.max_held,
+        limits: capture.limits.limits(),
     }
 }
 

@@ -12,7 +12,8 @@ use crate::analysis::compare::compare;
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
 use crate::cli::destination::{Destination, OutputArgs, Screen};
-use crate::cli::live::{CaptureArgs, TargetArgs, options};
+use crate::cli::live::{CaptureArgs, TargetArgs};
+use crate::cli::tracing::options;
 use crate::evidence::{Record, Sink, Time, file};
 use crate::live::{Capture, Output};
 use crate::output::{self, print};
@@ -32,7 +33,7 @@ pub fn run(folder: Option<PathBuf>) -> Result<()> {
         _output: OutputArgs,
     }
     let live = Live::try_parse_from(["live", "--no-tls", "--pid", &client.id().to_string()])?;
-    let capture = Capture::start(options(&live.target, &live.capture, None))?;
+    let capture = Capture::start(options(&live.target, &live.capture))?;
     let folder = match folder {
         Some(folder) => folder,
         None => std::env::temp_dir().join(format!("mcptrace-demo-{:08x}", getrandom::u32()?)),
