@@ -13,7 +13,7 @@ pub use layout::Layout;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Settings {
-    /// The ring's backlog, in bytes, past which the reader is woken.
+    /// The ring's backlog, in bytes, at each multiple of which the reader is woken. A power of two.
     pub wake_level: u64,
     pub tracer_pid: u32,
     /// The inode of the tracer's pid namespace, or 0 for the initial one.
@@ -192,6 +192,9 @@ pub struct StreamState {
     pub inode: u64,
     pub position: u64,
     pub lost: u64,
+    /// The count of changes to the muted streams as of which `muted` holds.
+    pub mutings: u32,
+    pub muted: u32,
     pub class: u16,
     /// Whether its [`Object`] is in the ring.
     pub announced: u16,

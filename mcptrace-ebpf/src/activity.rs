@@ -10,7 +10,7 @@ use mcptrace_common::{Head, kind};
 
 use crate::arch::{Syscall, call};
 use crate::copy::{MESSAGE_IOVECS, MESSAGE_LENGTH, MESSAGE_SIZE};
-use crate::events::{self, lazily, now, report};
+use crate::events::{self, now, report};
 use crate::kernel::{Failed, Result, current_task, file_of, offset, read, read_user};
 use crate::pieces::{self, Draft};
 use crate::process;
@@ -40,11 +40,11 @@ static CONNECTED: LruHashMap<[u32; 2], u8> = LruHashMap::with_max_entries(1, 0);
 #[raw_tracepoint(tracepoint = "sys_enter")]
 pub fn activity_enter(context: RawTracePointContext) -> i32 {
     let Some(pid) = process::target() else { return 0 };
-    report(try_enter(pid, context.arg(0), context.arg(1)))
+    report(try_enter(pid, context.arg(1)))
 }
 
 #[inline(always)]
-fn try_enter(pid: u32, registers: u64, number: u64) -> Result {
+fn try_enter(pid: u32, number: u64) -> Result {
     let thread = process::visible_thread()?;
     match THREADS.get_ptr_mut(thread) {
         // SAFETY: the entries are preallocated, and only this thread writes its own.
@@ -55,13 +55,13 @@ fn try_enter(pid: u32, registers: u64, number: u64) -> Result {
         return Ok(());
     }
     // Only before the close can it be seen that the socket was still waiting for its peer.
-    let fd = read::<Syscall>(registers, Syscall::OFFSET)?.arguments()[0] as i32;
+    let fd = Syscall::current().arguments()[0] as i32;
     if CONNECTED.get_ptr([pid, fd as u32]).is_some() {
         let _ = CONNECTED.remove([pid, fd as u32]);
         let head = Head { thread, ..events::head(kind::ACTIVITY, 0, pid, fd) };
         let mut call = Call { head, entered: head.time, number: number as u16, ..Call::default() };
         describe(&mut call, file_of(fd)?);
-        events::send(&call, lazily());
+        events::send(&call);
     }
     Ok(())
 }
@@ -69,15 +69,15 @@ fn try_enter(pid: u32, registers: u64, number: u64) -> Result {
 #[raw_tracepoint(tracepoint = "sys_exit")]
 pub fn activity_exit(context: RawTracePointContext) -> i32 {
     let Some(pid) = process::target() else { return 0 };
-    report(try_exit(pid, context.arg(0), context.arg(1)))
+    report(try_exit(pid, context.arg(1)))
 }
 
 #[inline(always)]
-fn try_exit(pid: u32, registers: u64, result: i64) -> Result {
+fn try_exit(pid: u32, result: i64) -> Result {
     let (thread, time) = (process::visible_thread()?, now());
     // SAFETY: as in `try_enter`.
     let entered = THREADS.get_ptr_mut(thread).map_or(0, |entered| unsafe { entered.replace(0) });
-    let syscall: Syscall = read(registers, Syscall::OFFSET)?;
+    let syscall = Syscall::current();
     let Some(shape) = SHAPES.get(syscall.number() as u32).filter(|_| !syscall.is_compat()) else {
         return Ok(());
     };

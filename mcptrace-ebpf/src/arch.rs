@@ -1,5 +1,7 @@
 //! All that depends on x86-64: registers, calling conventions and system call numbers.
 
+use crate::kernel::Known;
+
 /// `struct pt_regs`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -26,38 +28,43 @@ pub struct Registers {
     sp: u64,
 }
 
-/// The run of [`Registers`] that describes a system call. The kernel keeps it unchanged until the call returns.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Syscall {
-    r10: u64,
-    r9: u64,
-    r8: u64,
-    ax: u64,
-    cx: u64,
-    dx: u64,
-    si: u64,
-    di: u64,
-    orig_ax: u64,
-    ip: u64,
-    cs: u64,
+/// The system call that the current thread is in. The kernel keeps its registers unchanged until it returns.
+pub struct Syscall(Known);
+
+macro_rules! register {
+    ($syscall:expr, $name:ident) => {
+        $syscall.0.member(core::mem::offset_of!(Registers, $name) as u32)
+    };
 }
 
 impl Syscall {
-    /// Where it begins in [`Registers`].
-    pub const OFFSET: u32 = core::mem::offset_of!(Registers, r10) as u32;
-
-    pub fn number(&self) -> u64 {
-        self.orig_ax
+    #[inline(always)]
+    pub fn current() -> Self {
+        Self(Known::user_registers())
     }
 
+    #[inline(always)]
+    pub fn number(&self) -> u64 {
+        register!(self, orig_ax)
+    }
+
+    #[inline(always)]
     pub fn arguments(&self) -> [u64; 6] {
-        [self.di, self.si, self.dx, self.r10, self.r8, self.r9]
+        [
+            register!(self, di),
+            register!(self, si),
+            register!(self, dx),
+            register!(self, r10),
+            register!(self, r8),
+            register!(self, r9),
+        ]
     }
 
     /// Whether 32-bit code made it, with other numbers and registers.
+    #[inline(always)]
     pub fn is_compat(&self) -> bool {
-        self.cs as u16 == 0x23
+        let segment: u16 = register!(self, cs);
+        segment == 0x23
     }
 }
 

@@ -12,6 +12,8 @@ use crate::streams::class_flag;
 
 /// The most bytes in a chunk.
 const LARGEST: u64 = 32768 - OVERHEAD;
+/// The most bytes that are copied with no loop.
+const SMALL: u64 = 3072 - OVERHEAD;
 /// A chunk's head, and the ring's own.
 const OVERHEAD: u64 = size_of::<Chunk>() as u64 + 8;
 /// The kernel's bound on `bpf_loop`, which is more than any call needs.
@@ -63,6 +65,12 @@ struct Walk<'a> {
 pub fn copy(stream: &mut StreamState, cursor: &mut Cursor) {
     cursor.head.flags |= flag::FIRST | class_flag(stream);
     let position = fetch_add(&mut stream.position, cursor.source.remaining);
+    let Source { buffer_length, remaining, .. } = cursor.source;
+    // Most calls move one small buffer, and need no loop.
+    if (1..=SMALL).contains(&remaining) && buffer_length == remaining {
+        let mut walk = Walk { cursor, position, stream };
+        return send(&mut walk, remaining);
+    }
     let place = core::ptr::from_mut(cursor);
     // SAFETY: this copies the cursor onto itself. The verifier then knows nothing of its values, so it checks one
     // round of the loop for all rounds.
@@ -81,7 +89,7 @@ pub fn skip(stream: &mut StreamState, head: &Head, length: u64) {
     let position = fetch_add(&mut stream.position, length);
     let chunk =
         Chunk { head, stream: stream.stream, position, lost: stream.lost, entered: 0, length };
-    if !events::send(&chunk, lazily()) {
+    if !events::send(&chunk) {
         lose(stream, length);
     }
 }
@@ -119,18 +127,7 @@ fn advance(walk: &mut Walk<'_>) -> Result {
         return Ok(());
     }
     let length = source.buffer_length.min(source.remaining).min(LARGEST);
-    // A reservation's size must be a constant.
-    let sent = match length + OVERHEAD {
-        ..=384 => send::<384>(walk, length),
-        ..=1024 => send::<1024>(walk, length),
-        ..=3072 => send::<3072>(walk, length),
-        ..=8448 => send::<8448>(walk, length),
-        ..=16640 => send::<16640>(walk, length),
-        _ => send::<32768>(walk, length),
-    };
-    if !sent {
-        lose(walk.stream, length);
-    }
+    send(walk, length);
     let source = &mut walk.cursor.source;
     source.buffer += length;
     source.buffer_length -= length;
@@ -141,15 +138,34 @@ fn advance(walk: &mut Walk<'_>) -> Result {
 }
 
 #[inline(always)]
-fn send<const SLOT: u64>(walk: &Walk<'_>, length: u64) -> bool {
+fn send(walk: &mut Walk<'_>, length: u64) {
+    // A reservation's size must be a constant.
+    let sent = match length + OVERHEAD {
+        ..=384 => send_in::<384>(walk, length),
+        ..=1024 => send_in::<1024>(walk, length),
+        ..=3072 => send_in::<3072>(walk, length),
+        ..=8448 => send_in::<8448>(walk, length),
+        ..=16640 => send_in::<16640>(walk, length),
+        _ => send_in::<32768>(walk, length),
+    };
+    if !sent {
+        lose(walk.stream, length);
+    }
+}
+
+#[inline(always)]
+fn send_in<const SLOT: u64>(walk: &Walk<'_>, length: u64) -> bool {
+    let wake = lazily(SLOT);
     let Some(mut entry) = EVENTS.reserve_bytes(SLOT as usize - 8, 0) else { return false };
     let cursor = &walk.cursor;
     let chunk = entry.as_mut_ptr().cast::<Chunk>();
     // SAFETY: the entry is aligned, and holds a `Chunk` and `SLOT - OVERHEAD` bytes.
     unsafe {
         let (stream, lost) = (walk.stream.stream, walk.stream.lost);
+        // Field by field: a copy of the whole head becomes a loop over its bytes.
+        let Head { kind, flags, pid, thread, fd, time } = cursor.head;
         chunk.write(Chunk {
-            head: cursor.head,
+            head: Head { kind, flags, pid, thread, fd, time },
             stream,
             position: walk.position,
             lost,
@@ -163,6 +179,6 @@ fn send<const SLOT: u64>(walk: &Walk<'_>, length: u64) -> bool {
             (*chunk).head.kind = kind::UNREADABLE;
         }
     }
-    entry.submit(lazily());
+    entry.submit(wake);
     true
 }

@@ -19,14 +19,13 @@ static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 /// Wakes the reader at once, for an event that it must act on before the process goes further.
 pub const URGENT: u64 = BPF_RB_FORCE_WAKEUP as u64;
 
-/// Leaves the reader asleep until there is a backlog: waking it costs more than all the rest of a probe.
+/// How to submit the next event, of `size` bytes. Waking the reader costs more than all the rest of a probe, so only
+/// the event that takes the backlog past a multiple of the wake level does.
 #[inline(always)]
-pub fn lazily() -> u64 {
-    if EVENTS.query(BPF_RB_AVAIL_DATA.into()) > setting!(wake_level) {
-        URGENT
-    } else {
-        BPF_RB_NO_WAKEUP.into()
-    }
+pub fn lazily(size: u64) -> u64 {
+    let level = setting!(wake_level);
+    let backlog = EVENTS.query(BPF_RB_AVAIL_DATA.into());
+    if (backlog & (level - 1)) + size >= level { URGENT } else { BPF_RB_NO_WAKEUP.into() }
 }
 
 #[inline(always)]
@@ -59,7 +58,17 @@ pub fn head(kind: u16, flags: u16, pid: u32, fd: i32) -> Head {
 
 /// Sends an event of fixed size. False, and counted, if the ring is full.
 #[inline(always)]
-pub fn send<T>(event: &T, wake: u64) -> bool {
+pub fn send<T>(event: &T) -> bool {
+    output(event, lazily(size_of::<T>() as u64 + 8))
+}
+
+#[inline(always)]
+pub fn send_urgently<T>(event: &T) -> bool {
+    output(event, URGENT)
+}
+
+#[inline(always)]
+fn output<T>(event: &T, wake: u64) -> bool {
     let sent = EVENTS.output::<T>(event, wake).is_ok();
     if !sent {
         count(counter::LOST_EVENTS, 1);

@@ -9,7 +9,7 @@ use mcptrace_common::{Ended, Head, flag, kind};
 
 use crate::arch::{Syscall, call};
 use crate::copy::{self, Cursor, MESSAGE_IOVECS, Source};
-use crate::events::{self, URGENT, lazily, report};
+use crate::events::{self, report};
 use crate::kernel::{Result, offset, read, read_user};
 use crate::{process, streams};
 
@@ -23,12 +23,12 @@ const OFF_STREAM: u64 = 0x1 | 0x2 | 0x2000;
 #[raw_tracepoint(tracepoint = "sys_exit")]
 pub fn io_exit(context: RawTracePointContext) -> i32 {
     let Some(pid) = process::target() else { return 0 };
-    report(try_exit(pid, context.arg(0), context.arg(1)))
+    report(try_exit(pid, context.arg(1)))
 }
 
 #[inline(always)]
-fn try_exit(pid: u32, registers: u64, result: i64) -> Result {
-    let syscall: Syscall = read(registers, Syscall::OFFSET)?;
+fn try_exit(pid: u32, result: i64) -> Result {
+    let syscall = Syscall::current();
     if syscall.is_compat() {
         process::report_compat(pid);
         return Ok(());
@@ -37,9 +37,9 @@ fn try_exit(pid: u32, registers: u64, result: i64) -> Result {
         return Ok(());
     }
     let [fd, data, third, fourth, fifth, _] = syscall.arguments();
-    let (fd, moved) = (fd as i32, result as u64);
+    let (number, fd, moved) = (syscall.number(), fd as i32, result as u64);
     let vector = |iovec| Source { iovec, remaining: moved, ..Source::default() };
-    let (source, options) = match syscall.number() {
+    let (source, options) = match number {
         call::READ | call::WRITE if third != 0 => (Source::buffer(data, moved), 0),
         call::RECVFROM | call::SENDTO if third != 0 => (Source::buffer(data, moved), fourth),
         call::READV | call::WRITEV | call::PREADV2 | call::PWRITEV2 => (vector(data), 0),
@@ -51,7 +51,7 @@ fn try_exit(pid: u32, registers: u64, result: i64) -> Result {
             (Source { message: data, messages: moved, ..Source::default() }, fourth)
         }
         call::SENDFILE | call::SPLICE | call::TEE | call::VMSPLICE if result > 0 => {
-            let (from, to) = match syscall.number() {
+            let (from, to) = match number {
                 call::SPLICE => (fd, third as i32),
                 call::TEE => (-1, data as i32),
                 _ => (-1, fd),
@@ -65,13 +65,13 @@ fn try_exit(pid: u32, registers: u64, result: i64) -> Result {
             return Ok(());
         }
         call::MMAP if third & PROT_EXEC != 0 && fifth as i32 >= 0 => {
-            events::send(&events::head(kind::MAPPED, 0, pid, -1), URGENT);
+            events::send_urgently(&events::head(kind::MAPPED, 0, pid, -1));
             return Ok(());
         }
         _ => return Ok(()),
     };
     let writes = matches!(
-        syscall.number(),
+        number,
         call::WRITE | call::SENDTO | call::WRITEV | call::PWRITEV2 | call::SENDMSG | call::SENDMMSG
     );
     if options & OFF_STREAM != 0 || (writes && result == 0) {
@@ -97,7 +97,7 @@ fn hung_up(head: &Head) {
         let flags = head.flags | streams::class_flag(stream);
         let event =
             Ended { head: Head { kind: kind::HUNG_UP, flags, ..*head }, stream: stream.stream };
-        stream.hung_up = events::send(&event, lazily()).into();
+        stream.hung_up = events::send(&event).into();
     }
 }
 

@@ -3,7 +3,8 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_task, bpf_probe_read_kernel, bpf_probe_read_user,
+    bpf_get_current_task, bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_probe_read_user,
+    bpf_task_pt_regs,
 };
 use mcptrace_common::{Layout, Settings};
 
@@ -77,15 +78,42 @@ pub fn current_task() -> u64 {
     unsafe { bpf_get_current_task() }
 }
 
+/// A structure whose type the verifier knows. Its members are read by plain loads, at a tenth of the cost of [`read`].
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Known(*const u8);
+
+impl Known {
+    #[inline(always)]
+    fn current_task() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { bpf_get_current_task_btf() }.cast())
+    }
+
+    /// The current thread's `struct pt_regs`.
+    #[inline(always)]
+    pub fn user_registers() -> Self {
+        // SAFETY: the argument is a task.
+        Self(unsafe { bpf_task_pt_regs(Self::current_task().0 as _) } as _)
+    }
+
+    /// `T` is an integer, or `Known` for a pointer to a structure.
+    #[inline(always)]
+    pub fn member<T: Copy>(self, offset: u32) -> T {
+        // SAFETY: the verifier checks the offset and the size against the type, and a load that faults gives 0.
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+}
+
 /// The `struct file` behind a descriptor of the current thread, or 0.
 #[inline(always)]
 pub fn file_of(fd: i32) -> Result<u64> {
-    let files = read(current_task(), offset!(task_files))?;
-    let table = read(files, offset!(files_table))?;
-    if fd as u32 >= read::<u32>(table, offset!(table_size))? {
+    let files: Known = Known::current_task().member(offset!(task_files));
+    let table: Known = files.member(offset!(files_table));
+    if fd as u32 >= table.member(offset!(table_size)) {
         return Ok(0);
     }
-    read(read::<u64>(table, offset!(table_files))? + 8 * u64::from(fd as u32), 0)
+    read(table.member::<u64>(offset!(table_files)) + 8 * u64::from(fd as u32), 0)
 }
 
 /// Adds to a number in a map, and returns what it was.

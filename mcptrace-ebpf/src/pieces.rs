@@ -64,7 +64,7 @@ pub fn send(draft: &Draft) {
     let start = (&raw const *draft).cast::<u8>().wrapping_add(core::mem::offset_of!(Draft, call));
     // SAFETY: the text follows the call with no padding, and is longer than the mask.
     let event = unsafe { core::slice::from_raw_parts(start, length) };
-    if EVENTS.output::<[u8]>(event, lazily()).is_err() {
+    if EVENTS.output::<[u8]>(event, lazily(length as u64)).is_err() {
         count(counter::LOST_EVENTS, 1);
     }
 }

@@ -9,7 +9,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use mcptrace_common::{MAX_ARGUMENTS, Task, counter, kind};
 
-use crate::events::{self, EVENTS, URGENT, count, lazily, report};
+use crate::events::{self, EVENTS, URGENT, count, report};
 use crate::kernel::{Result, current_task, offset, read, setting};
 
 /// Pids as the tracer sees them.
@@ -97,7 +97,7 @@ pub fn visible_thread() -> Result<u32> {
 #[inline(always)]
 pub fn report_compat(pid: u32) {
     if COMPAT.insert(pid, 1, BPF_NOEXIST.into()).is_ok() {
-        events::send(&events::head(kind::COMPAT, 0, pid, -1), lazily());
+        events::send(&events::head(kind::COMPAT, 0, pid, -1));
     }
 }
 
@@ -137,7 +137,7 @@ fn try_fork(context: &RawTracePointContext) -> Result {
         warn!(context, "process {} is not traced: there are too many targets", pid);
         return Ok(());
     }
-    events::send(&describe(kind::FORK, pid, child)?, lazily());
+    events::send(&describe(kind::FORK, pid, child)?);
     Ok(())
 }
 
@@ -185,7 +185,7 @@ fn try_exit() -> Result {
         return Ok(());
     }
     // The event goes first: once the table is empty, userspace drains the ring for the last time.
-    let sent = describe(kind::EXIT, pid, current_task()).map(|task| events::send(&task, lazily()));
+    let sent = describe(kind::EXIT, pid, current_task()).map(|task| events::send(&task));
     let _ = TARGETS.remove(pid);
     let _ = COMPAT.remove(pid);
     sent.map(drop)

@@ -2,12 +2,12 @@
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::LruHashMap;
+use aya_ebpf::maps::{Array, LruHashMap};
 use mcptrace_common::{
     Ended, Head, Layout, Object, StreamKey, StreamState, class, flag, kind, pipe_stream,
 };
 
-use crate::events::{self, lazily};
+use crate::events;
 use crate::kernel::{Failed, Result, file_of, offset, read};
 
 pub const S_IFMT: u16 = 0o170000;
@@ -26,9 +26,14 @@ pub static STREAMS: LruHashMap<StreamKey, StreamState> = LruHashMap::with_max_en
 #[map]
 static MUTED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16384, 0);
 
-/// The inode that each process and descriptor announced: when `close` returns, the file has gone.
+/// How often userspace has changed [`MUTED`], so that a stream looks itself up only after a change.
 #[map]
-static DESCRIPTORS: LruHashMap<[u32; 2], u64> = LruHashMap::with_max_entries(32768, 0);
+static MUTINGS: Array<u32> = Array::with_max_entries(1, 0);
+
+/// The address and number of the inode that each process and descriptor announced: when `close` returns, the file has
+/// gone.
+#[map]
+static DESCRIPTORS: LruHashMap<[u32; 2], [u64; 2]> = LruHashMap::with_max_entries(32768, 0);
 
 pub type Stream = &'static mut StreamState;
 
@@ -71,7 +76,13 @@ pub fn find(head: &Head) -> Result<Option<Stream>> {
 /// As [`find`], but `None` also for a muted stream.
 #[inline(always)]
 pub fn find_wanted(head: &Head) -> Result<Option<Stream>> {
-    Ok(find(head)?.filter(|state| MUTED.get_ptr(state.stream).is_none()))
+    let Some(state) = find(head)? else { return Ok(None) };
+    let mutings = MUTINGS.get(0).copied().unwrap_or(0);
+    if state.mutings != mutings {
+        state.muted = MUTED.get_ptr(state.stream).is_some().into();
+        state.mutings = mutings;
+    }
+    Ok((state.muted == 0).then_some(state))
 }
 
 /// Makes the stream's entry if it has none, and describes it to userspace. The caller sees a failure as no entry.
@@ -97,9 +108,9 @@ fn announce(head: &Head, file: u64, key: &StreamKey, number: u64) {
     let Some(state) = lookup(key) else { return };
     if object.class == class::OTHER {
         state.announced = 1;
-    } else if events::send(&object, lazily()) {
+    } else if events::send(&object) {
         state.announced = 1;
-        let _ = DESCRIPTORS.insert([head.pid, head.fd as u32], key.address, 0);
+        let _ = DESCRIPTORS.insert([head.pid, head.fd as u32], [key.address, number], 0);
     }
 }
 
@@ -158,15 +169,18 @@ fn socket_stream(sock: u64) -> Result<u64> {
 #[inline(always)]
 pub fn closed(pid: u32, fd: i32) {
     // SAFETY: the value is copied at once.
-    let Some(&address) = (unsafe { DESCRIPTORS.get([pid, fd as u32]) }) else { return };
+    let Some(&[address, number]) = (unsafe { DESCRIPTORS.get([pid, fd as u32]) }) else { return };
     let _ = DESCRIPTORS.remove([pid, fd as u32]);
     let (mut stream, mut class) = (0, 0);
     for flags in [0, flag::WRITE.into()] {
-        if let Some(state) = lookup(&StreamKey { address, pid: 0, flags }) {
+        // The entry may be that of an earlier process with this pid, and the address another inode's by now.
+        if let Some(state) = lookup(&StreamKey { address, pid: 0, flags })
+            && state.inode == number
+        {
             // Userspace may forget the object now. If another descriptor keeps it open, it is announced again.
             state.announced = 0;
             (stream, class) = (state.stream, class_flag(state));
         }
     }
-    events::send(&Ended { head: events::head(kind::CLOSED, class, pid, fd), stream }, lazily());
+    events::send(&Ended { head: events::head(kind::CLOSED, class, pid, fd), stream });
 }

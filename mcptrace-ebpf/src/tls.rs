@@ -12,7 +12,7 @@ use mcptrace_common::{Ended, StreamKey, StreamState, flag, kind};
 
 use crate::arch::Registers;
 use crate::copy::{self, Cursor, Source};
-use crate::events::{self, lazily, report};
+use crate::events::{self, report};
 use crate::kernel::{Failed, Result, read_user};
 use crate::process;
 use crate::streams::{self, STREAMS};
@@ -72,10 +72,10 @@ fn release(connection: u64) {
         STREAMS.remove(StreamKey { address: connection, pid, flags: flags.into() }).is_ok()
     };
     if remove(flag::TLS) | remove(flag::TLS | flag::WRITE) {
-        events::send(
-            &Ended { head: events::head(kind::CLOSED, flag::TLS, pid, -1), stream: connection },
-            lazily(),
-        );
+        events::send(&Ended {
+            head: events::head(kind::CLOSED, flag::TLS, pid, -1),
+            stream: connection,
+        });
     }
 }
 

@@ -22,6 +22,8 @@ mod evidence;
 #[cfg(live)]
 mod live;
 mod output;
+#[cfg(live)]
+mod procfs;
 mod protocol;
 mod serve;
 

@@ -21,11 +21,22 @@ pub fn build() -> Result<()> {
         let path = format!("{LLVM}/bin:{}", env::var("PATH")?);
         shell::run(cargo().arg("install").args(LINKER).env("LLVM_PREFIX", LLVM).env("PATH", path))?;
     }
-    shell::run(probe_cargo()?.args(["build", "--release", "--locked"]))?;
+    shell::run(probe_cargo()?.args(["fetch", "--locked"]))?;
+    shell::run(probe_cargo()?.args(["build", "--release", "--locked", "--config", &remapping()?]))?;
     let built = target().join("bpfel-unknown-none/release/probes");
     let mut strip = Command::new(Path::new(LLVM).join("bin/llvm-objcopy"));
     shell::run(strip.arg("--strip-debug").arg(built).arg(probes::object()))?;
     Ok(fs::write(probes::stamp(), probes::source_hash() + "\n")?)
+}
+
+/// Cargo trims a dependency's path only as far as its registry's folder, whose name differs between machines.
+fn remapping() -> Result<String> {
+    let registries =
+        fs::read_dir(Path::new(&env::var("CARGO_HOME")?).join("registry/src"))?.flatten();
+    let flag =
+        |registry: fs::DirEntry| format!("--remap-path-prefix={}=", registry.path().display());
+    let flags: Vec<_> = registries.map(flag).collect();
+    Ok(format!("target.bpfel-unknown-none.rustflags={flags:?}"))
 }
 
 pub fn lint() -> Result<()> {

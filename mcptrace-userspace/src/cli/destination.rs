@@ -1,15 +1,20 @@
 //! Where the records of `live` and `dump` go: an evidence file, and the transcript or JSON on a standard stream.
 
-use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anstream::{AutoStream, ColorChoice};
 
-use crate::evidence::{Entry, Gap, Record, Sink, Summary, Tally, Writer, file};
+use super::rotation::Rotation;
+use super::spool::Spool;
+use super::store::EvidenceFile;
+use crate::evidence::{
+    Entry, Gap, Header, Process, Record, Sink, Summary, Tally, Time, Writer, file,
+};
 use crate::output::transcript::{Options, Transcript};
 
-const BUFFER: usize = 256 << 10;
+pub const BUFFER: usize = 256 << 10;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct OutputArgs {
@@ -44,13 +49,38 @@ pub enum Screen {
     Stderr,
 }
 
+impl Screen {
+    fn stream(self) -> Box<dyn Write + Send> {
+        match self {
+            Self::Stdout => Box::new(io::stdout()),
+            Self::Stderr => Box::new(io::stderr()),
+        }
+    }
+}
+
+enum Stream {
+    Direct(BufWriter<Box<dyn Write + Send>>),
+    /// With how long a stalled reader is waited for at the end.
+    Spooled(Spool, Duration),
+}
+
+impl Stream {
+    fn writer(&mut self) -> &mut dyn Write {
+        match self {
+            Self::Direct(writer) => writer,
+            Self::Spooled(spool, _) => spool,
+        }
+    }
+}
+
 pub struct Destination {
-    file: Option<(PathBuf, BufWriter<File>)>,
+    file: Option<EvidenceFile>,
     /// `None` when quiet, or once its reader has gone.
-    screen: Option<BufWriter<Box<dyn Write + Send>>>,
+    screen: Option<Stream>,
     /// `None` where the screen gets JSON.
     transcript: Option<Transcript>,
     screen_closed: bool,
+    /// Of the current file.
     writer: Writer,
     tally: Tally,
     seq: u64,
@@ -61,21 +91,25 @@ pub struct Destination {
 
 impl Destination {
     pub fn open(args: &OutputArgs, screen: Screen) -> anyhow::Result<Self> {
-        let file = match &args.output {
-            Some(path) => Some((
-                path.clone(),
-                BufWriter::with_capacity(BUFFER, file::create(path, args.force)?),
-            )),
-            None => None,
-        };
-        let (color, stream): (_, Box<dyn Write + Send>) = match screen {
-            Screen::Stdout => (AutoStream::choice(&io::stdout()), Box::new(io::stdout())),
-            Screen::Stderr => (AutoStream::choice(&io::stderr()), Box::new(io::stderr())),
+        Self::rotating(args, screen, None)
+    }
+
+    pub fn rotating(
+        args: &OutputArgs,
+        screen: Screen,
+        rotation: Option<Rotation>,
+    ) -> anyhow::Result<Self> {
+        let file =
+            args.output.as_ref().map(|path| EvidenceFile::create(path, args.force, rotation));
+        let color = match screen {
+            Screen::Stdout => AutoStream::choice(&io::stdout()),
+            Screen::Stderr => AutoStream::choice(&io::stderr()),
         };
         let options = Options { color: color != ColorChoice::Never, reveal: args.reveal };
+        let stream = || Stream::Direct(BufWriter::with_capacity(BUFFER, screen.stream()));
         Ok(Self {
-            file,
-            screen: (!args.quiet).then(|| BufWriter::with_capacity(BUFFER, stream)),
+            file: file.transpose()?,
+            screen: (!args.quiet).then(stream),
             transcript: (!args.json).then(|| Transcript::new(options)),
             screen_closed: false,
             writer: Writer::default(),
@@ -86,9 +120,21 @@ impl Destination {
         })
     }
 
+    /// Lets the transcript fall behind, and lose lines, in place of the capture.
+    pub fn spool(&mut self, screen: Screen) {
+        // A pager may be read at leisure. A command's standard error may have no reader, and its exit must not wait.
+        let patience = match screen {
+            Screen::Stdout => Duration::MAX,
+            Screen::Stderr => Duration::from_secs(2),
+        };
+        if self.transcript.is_some() && self.screen.is_some() {
+            self.screen = Some(Stream::Spooled(Spool::new(screen.stream()), patience));
+        }
+    }
+
     /// Sends the records, as JSON, to `stream` in place of the screen.
     pub fn divert(&mut self, stream: impl Write + Send + 'static) {
-        self.screen = Some(BufWriter::with_capacity(BUFFER, Box::new(stream)));
+        self.screen = Some(Stream::Direct(BufWriter::with_capacity(BUFFER, Box::new(stream))));
         self.transcript = None;
     }
 
@@ -105,19 +151,21 @@ impl Destination {
 
     /// Seals the evidence. `counts` are those that only the source knows.
     pub fn finish(mut self, counts: &[(&str, u64)]) -> io::Result<Summary> {
+        if let Some(Stream::Spooled(spool, _)) = &mut self.screen {
+            spool.keep_the_rest();
+        }
         if self.is_full() {
             self.limit = None;
-            self.put(
-                Gap::new(
-                    "output_limit",
-                    "the capture was ended because the evidence reached --max-output",
-                )
-                .into(),
-            )?;
+            let detail = "the capture was ended because the evidence reached --max-output";
+            self.put(Gap::new("output_limit", detail).into())?;
         }
         let summary = self.tally.summary(counts);
         self.put(self.writer.seal(summary.clone()))?;
         self.flush()?;
+        if let Some(Stream::Spooled(spool, patience)) = self.screen.take() {
+            super::restore_signals();
+            self.screen_result(spool.close(patience))?;
+        }
         Ok(summary)
     }
 
@@ -126,10 +174,8 @@ impl Destination {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if let Some((path, file)) = &mut self.file {
-            file.flush().map_err(|error| file_error(path, error))?;
-        }
-        let result = self.screen.as_mut().map_or(Ok(()), Write::flush);
+        self.file.iter_mut().try_for_each(EvidenceFile::flush)?;
+        let result = self.screen.as_mut().map_or(Ok(()), |screen| screen.writer().flush());
         self.screen_result(result)
     }
 
@@ -149,45 +195,68 @@ impl Destination {
             other => other,
         }
     }
-}
 
-fn file_error(path: &std::path::Path, error: io::Error) -> io::Error {
-    io::Error::new(
-        error.kind(),
-        format!("cannot write {}: {error}; what it holds still reads", path.display()),
-    )
+    /// Counts a record, and writes it to the file and to a screen that gets JSON.
+    fn store(&mut self, record: &Record) -> io::Result<()> {
+        self.tally.add(record);
+        if self.file.is_none() && self.transcript.is_some() {
+            return Ok(());
+        }
+        let line = self.writer.encode(record);
+        self.written += line.len();
+        self.file.iter_mut().try_for_each(|file| file.write(line))?;
+        let screen = self.screen.as_mut().filter(|_| self.transcript.is_none());
+        let result = screen.map_or(Ok(()), |screen| screen.writer().write_all(line));
+        self.screen_result(result)
+    }
 }
 
 impl Sink for Destination {
-    fn put(&mut self, record: Record) -> io::Result<()> {
+    fn put(&mut self, mut record: Record) -> io::Result<()> {
         if self.is_full() {
             return Ok(());
         }
-        self.tally.add(&record);
+        if let (Record::Header(header), Some(file)) = (&mut record, &mut self.file) {
+            file.number(header);
+        }
+        self.store(&record)?;
         let entry = Entry { seq: self.seq, record };
         self.seq += 1;
-        let encoded = self.file.is_some() || self.transcript.is_none();
-        let line = if encoded { self.writer.encode(&entry.record) } else { &[] };
-        self.written += line.len();
-        if let Some((path, file)) = &mut self.file {
-            file.write_all(line).map_err(|error| file_error(path, error))?;
-        }
-        let result = match (&mut self.screen, &mut self.transcript) {
-            (Some(screen), Some(transcript)) => transcript.record(&entry, screen),
-            (Some(screen), None) => screen.write_all(line),
-            (None, _) => Ok(()),
+        let Some((screen, transcript)) = self.screen.as_mut().zip(self.transcript.as_mut()) else {
+            return Ok(());
         };
+        let result = transcript.record(&entry, screen.writer());
         self.screen_result(result)
     }
 }
 
 #[cfg(live)]
 impl crate::live::Output for Destination {
-    fn tick(&mut self, now: crate::evidence::Time) -> io::Result<bool> {
+    fn tick(&mut self, now: Time) -> io::Result<bool> {
         if let (Some(screen), Some(transcript)) = (&mut self.screen, &mut self.transcript) {
-            let result = transcript.tick(now, screen);
+            let result = transcript.tick(now, screen.writer());
             self.screen_result(result)?;
         }
         self.keep_up()
+    }
+
+    fn should_rotate(&self, reply: bool) -> bool {
+        self.file.as_ref().is_some_and(|file| file.is_due(reply))
+    }
+
+    /// The transcript runs on, and shows none of this.
+    fn rotate(&mut self, time: Time, present: Vec<Process>) -> io::Result<()> {
+        let summary =
+            Summary { time: Some(time), continued: Some(true), ..self.tally.summary(&[]) };
+        self.store(&self.writer.seal(summary))?;
+        let Some(header) = self.file.as_mut().map(EvidenceFile::rotate).transpose()?.flatten()
+        else {
+            return Ok(());
+        };
+        (self.writer, self.tally) = Default::default();
+        self.store(&Header { time: Some(time), ..header }.into())?;
+        present.into_iter().try_for_each(|process| self.store(&process.into()))?;
+        self.file.iter_mut().for_each(EvidenceFile::measure_from_here);
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::args::{LimitArgs, size};
 use super::destination::{Destination, OutputArgs, Screen};
 use super::remote::RemoteArgs;
+use super::rotation::RotationArgs;
 use super::tracing::{self, Plan};
 use crate::analysis::diagnosis::DEFAULT_SLOW;
 
@@ -33,6 +34,8 @@ pub struct Args {
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
+    rotation: RotationArgs,
+    #[command(flatten)]
     remote: RemoteArgs,
     #[command(flatten)]
     capture: CaptureArgs,
@@ -43,6 +46,7 @@ Examples:
   sudo mcptrace live --pid 4242                    a running agent or server, and its children
   sudo mcptrace live -o live.jsonl -- node app.js  a command, from its first byte, keeping the evidence
   sudo mcptrace live --all --duration 5m           every session on this host
+  sudo mcptrace live --all -q -o mcp.jsonl --rotate 1GiB --keep 20     for as long as it runs
   sudo mcptrace live --pid 4242 --activity         with the files and connections of each call
   mcptrace live --host me@build7 --pid 4242        on another host, through ssh
 
@@ -98,20 +102,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         slow: args.activity.then(|| args.slow.unwrap_or(DEFAULT_SLOW)),
         dns: !args.no_dns,
     };
-    plan.status(trace(&plan, &args.output))
+    plan.status(trace(&plan, &args.output, &args.rotation))
 }
 
-fn trace(plan: &Plan, output: &OutputArgs) -> anyhow::Result<ExitCode> {
+fn trace(plan: &Plan, output: &OutputArgs, rotation: &RotationArgs) -> anyhow::Result<ExitCode> {
     plan.check(output)?;
+    let rotation = rotation.plan(output.output.as_deref(), output.force)?;
+    let speaks =
+        !output.quiet && plan.slow.is_none() && !plan.remote.remote_end && rotation.is_none();
     let screen = if plan.launches() { Screen::Stderr } else { Screen::Stdout };
     let tracing::Traced { summary, command } = plan.trace(|| {
         if !plan.launches() && !output.quiet && !plan.remote.remote_end {
             super::say("tracing; Ctrl-C stops");
         }
-        Destination::open(output, screen)
+        let mut destination = Destination::rotating(output, screen, rotation)?;
+        if plan.remote.host.is_none() {
+            destination.spool(screen);
+        }
+        Ok(destination)
     })?;
     let count = |name| summary.counts.get(name).copied().unwrap_or(0);
-    if count("messages") == 0 && !output.quiet && plan.slow.is_none() && !plan.remote.remote_end {
+    if count("messages") == 0 && speaks {
         super::say(match count("undecided_messages") {
             0 => "no MCP traffic was seen on the pipes and sockets of the traced processes".into(),
             count => format!(

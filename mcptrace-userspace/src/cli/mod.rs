@@ -13,10 +13,13 @@ mod live;
 mod ps;
 mod remote;
 mod report;
+mod rotation;
 mod serve;
 mod service;
 mod show;
+mod spool;
 mod stats;
+mod store;
 mod tracing;
 
 use std::process::ExitCode;
@@ -85,6 +88,15 @@ pub fn run() -> ExitCode {
 fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
     say(format_args!("{error:#}"));
     ExitCode::from(status)
+}
+
+/// Once the evidence is sealed, a signal may end whatever wait is left.
+fn restore_signals() {
+    #[cfg(unix)]
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        // SAFETY: the default action is always a valid one.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
 }
 
 #[cfg(not(live))]

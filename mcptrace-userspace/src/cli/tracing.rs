@@ -166,10 +166,7 @@ impl Launched {
             #[cfg(live)]
             Self::Here(mut child) => {
                 use std::os::unix::process::ExitStatusExt;
-                for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-                    // SAFETY: the default action is always a valid one. The evidence is sealed, so a signal may end the wait.
-                    unsafe { libc::signal(signal, libc::SIG_DFL) };
-                }
+                super::restore_signals();
                 let status = child.wait()?;
                 let code = status.code().or(status.signal().map(|signal| 128 + signal));
                 Ok(ExitCode::from(code.unwrap_or(1) as u8))

@@ -8,8 +8,9 @@ use anyhow::{anyhow, ensure};
 
 use super::formats::{Addresses, Container};
 use super::memory::{PAGE, Run};
-use super::source::{Source, arguments};
-use crate::evidence::{Process, Time};
+use super::source::Source;
+use crate::evidence::Time;
+use crate::procfs;
 
 /// The bits of a `pagemap` entry for a page that is in memory or in swap.
 const IN_USE: u64 = 0b11 << 62;
@@ -30,7 +31,11 @@ impl Source for ProcessMemory {
 pub fn read(pid: u32) -> anyhow::Result<(Container, Arc<dyn Source>)> {
     let read = || -> io::Result<_> {
         let memory = File::open(format!("/proc/{pid}/mem"))?;
-        Ok((memory, describe(pid)?, pages_in_use(pid)?))
+        Ok((
+            memory,
+            procfs::process(pid).ok_or(io::Error::other("it has ended"))?,
+            pages_in_use(pid)?,
+        ))
     };
     let (memory, process, runs) = read().map_err(|error| match error.kind() {
         ErrorKind::NotFound => anyhow!("there is no such process; check the pid with `ps`"),
@@ -39,32 +44,9 @@ pub fn read(pid: u32) -> anyhow::Result<(Container, Arc<dyn Source>)> {
     })?;
     ensure!(!runs.is_empty(), "it has no memory; name a process that is running");
     let mut container = Container::new("process", Addresses::Virtual(Some(process.into())), runs);
-    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    container.boot_id = boot_id.ok().map(|id| id.trim().into());
+    container.boot_id = procfs::boot_id();
     container.time = Some(Time::now());
     Ok((container, Arc::new(ProcessMemory(memory))))
-}
-
-fn describe(pid: u32) -> io::Result<Process> {
-    let read = |name| fs::read(format!("/proc/{pid}/{name}"));
-    let (stat, status) = (read("stat")?, read("status")?);
-    let (stat, status) = (String::from_utf8_lossy(&stat), String::from_utf8_lossy(&status));
-    let named = stat.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')'));
-    let (comm, fields) = named.unwrap_or_default();
-    let numbers = |key: &str| -> Vec<u32> {
-        let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
-        line.split_whitespace().filter_map(|number| number.parse().ok()).collect()
-    };
-    Ok(Process {
-        pid,
-        ppid: numbers("PPid:").first().copied(),
-        comm: comm.into(),
-        cmdline: arguments(&read("cmdline")?),
-        uid: numbers("Uid:").first().copied(),
-        start_ticks: fields.split_whitespace().nth(19).and_then(|ticks| ticks.parse().ok()),
-        container_pid: numbers("NSpid:").into_iter().skip(1).next_back(),
-        ..Process::default()
-    })
 }
 
 /// The pages that the process has touched. To read any other would make the kernel allocate or load it.

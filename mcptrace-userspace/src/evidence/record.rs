@@ -117,6 +117,8 @@ pub struct Header {
     pub tracer_pid: Option<u32>,
     /// Set where activity was recorded: a call that took this long has a record of its own.
     pub slow_ms: Option<f64>,
+    /// Which file of a rotated capture this is, from 1.
+    pub part: Option<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<Input>,
 }
@@ -133,8 +135,14 @@ impl Header {
             boot_id: None,
             tracer_pid: None,
             slow_ms: None,
+            part: None,
             inputs: Vec::new(),
         }
+    }
+
+    /// Whether the file holds all that its processes ever sent.
+    pub fn is_from_start(&self) -> bool {
+        !self.targets.command.is_empty() && self.part <= Some(1)
     }
 }
 
@@ -410,6 +418,8 @@ pub struct Summary {
     pub time: Option<Time>,
     pub counts: BTreeMap<String, u64>,
     pub coverage: Coverage,
+    /// Set where the capture goes on in another file.
+    pub continued: Option<bool>,
     /// Of all the lines before this one.
     pub sha256: Digest,
 }

@@ -56,7 +56,7 @@ impl Tally {
             time: Some(Time::now()),
             counts,
             coverage: self.coverage.clone(),
-            sha256: Digest::default(),
+            ..Summary::default()
         }
     }
 }

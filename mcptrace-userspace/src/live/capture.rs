@@ -125,7 +125,7 @@ impl Capture {
                 // The tracer's output comes back to it through whatever reads that.
                 for fd in [1, 2] {
                     if let Some(Stream::Pipe(id)) = procfs::descriptor(std::process::id(), fd) {
-                        self.probes.mute(id);
+                        self.probes.set_muted(id, true);
                     }
                 }
                 Ok(procfs::numbered("/proc").filter(|pid| *pid != std::process::id()).collect())
@@ -157,9 +157,9 @@ impl Capture {
                         Some(process) => self.engine.event(Event::Process(Box::new(process))),
                         None => self.probes.remove_target(pid),
                     }
-                    pids.extend(
-                        self.options.children.then(|| procfs::children(pid)).unwrap_or_default(),
-                    );
+                    if self.options.children {
+                        pids.extend(procfs::children(pid));
+                    }
                 }
                 pids.retain(|pid| *pid != std::process::id());
                 Ok(pids)
@@ -275,7 +275,9 @@ impl Capture {
     }
 
     fn release(&mut self, output: &mut dyn Output) -> io::Result<()> {
-        self.engine.take_mutes().into_iter().for_each(|stream| self.probes.mute(stream));
+        for (stream, muted) in self.engine.take_mutes() {
+            self.probes.set_muted(stream, muted);
+        }
         self.engine.release(output)
     }
 

@@ -6,6 +6,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use mcptrace_common::{self as raw, class, flag, kind};
 
 use crate::evidence::{Process, ProcessEvent, Time};
+use crate::procfs::strings;
 
 /// Indexes for the two things that a process does to a stream.
 pub const READ: usize = 0;
@@ -270,8 +271,3 @@ fn process(task: &raw::Task, arguments: &[u8], clock: Clock) -> Process {
 }
 
 pub const NANOSECONDS_A_TICK: u64 = 10_000_000;
-
-/// Splits strings that each end with a NUL.
-pub fn strings(bytes: &[u8]) -> Vec<String> {
-    String::from_utf8_lossy(bytes).split_terminator('\0').map(String::from).collect()
-}

@@ -17,7 +17,7 @@ use std::time::Duration;
 pub use activity::Options as ActivityOptions;
 pub use capture::Capture;
 
-use crate::evidence::{Sink, Time};
+use crate::evidence::{Process, Sink, Time};
 use crate::protocol::Limits;
 
 /// What to trace.
@@ -47,4 +47,14 @@ pub struct Options {
 pub trait Output: Sink {
     /// Called several times a second, to flush. False ends the capture.
     fn tick(&mut self, now: Time) -> io::Result<bool>;
+
+    /// Whether the next record should begin a new file. `reply`: it would then be parted from its request.
+    fn should_rotate(&self, _reply: bool) -> bool {
+        false
+    }
+
+    /// Begins a new file at `time`, with the processes that are there.
+    fn rotate(&mut self, _time: Time, _present: Vec<Process>) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -22,6 +22,7 @@ pub struct Probes {
     links: Vec<RawTracePointLink>,
     targets: HashMap<MapData, u32, u8>,
     muted: HashMap<MapData, u64, u8>,
+    mutings: Array<MapData, u32>,
     streams: HashMap<MapData, Plain<StreamKey>, Plain<StreamState>>,
     counters: Array<MapData, u64>,
 }
@@ -65,6 +66,7 @@ impl Probes {
         let mut probes = Self {
             targets: map("TARGETS")?.try_into()?,
             muted: map("MUTED")?.try_into()?,
+            mutings: map("MUTINGS")?.try_into()?,
             streams: map("STREAMS")?.try_into()?,
             counters: map("COUNTERS")?.try_into()?,
             links: Vec::new(),
@@ -139,9 +141,12 @@ impl Probes {
         self.targets.keys().next().is_some()
     }
 
-    pub fn mute(&mut self, stream: u64) {
-        // A stream that stays unmuted only costs time.
-        let _ = self.muted.insert(stream, 1, 0);
+    /// Stops the copying of a stream, or lets it go on.
+    pub fn set_muted(&mut self, stream: u64, muted: bool) {
+        // A stream that stays unmuted only costs time, and the table may have dropped an old one already.
+        let _ = if muted { self.muted.insert(stream, 1, 0) } else { self.muted.remove(&stream) };
+        let count = self.mutings.get(&0, 0).unwrap_or(0);
+        let _ = self.mutings.set(0, count.wrapping_add(1), 0);
     }
 
     /// One of [`counter`].

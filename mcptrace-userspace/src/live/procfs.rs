@@ -1,4 +1,4 @@
-//! What `/proc` says of processes and their descriptors.
+//! What `/proc` says of the relatives of a process, and of their descriptors.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -9,8 +9,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::engine::Host;
-use super::event::{Clock, NANOSECONDS_A_TICK, READ, Stream, strings};
+use super::event::{Clock, NANOSECONDS_A_TICK, READ, Stream};
 use crate::evidence::{Process, ProcessEvent};
+use crate::procfs::process;
+pub use crate::procfs::{Status, boot_id, comm, numbered, text};
 
 /// The inode of the initial pid namespace, which the kernel fixes.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -28,45 +30,6 @@ pub fn pid_namespace() -> Result<u32> {
     let inode = fs::metadata("/proc/self/ns/pid")
         .map_or(INITIAL_PID_NAMESPACE, |namespace| namespace.ino());
     Ok(if inode == INITIAL_PID_NAMESPACE { 0 } else { inode as u32 })
-}
-
-pub fn boot_id() -> Option<String> {
-    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
-}
-
-pub fn text(pid: u32, file: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
-}
-
-/// The entries of a folder whose names are numbers.
-pub fn numbered(folder: impl AsRef<Path>) -> impl Iterator<Item = u32> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-}
-
-/// The fields of `/proc/PID/status`.
-pub struct Status(String);
-
-impl Status {
-    pub fn of(pid: u32) -> Option<Self> {
-        text(pid, "status").map(Self)
-    }
-
-    pub fn words(&self, name: &str) -> impl Iterator<Item = &str> {
-        let line = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        line.unwrap_or_default().split_whitespace()
-    }
-
-    pub fn number(&self, name: &str) -> Option<u32> {
-        self.words(name).next()?.parse().ok()
-    }
-
-    /// A process whose first thread has ended is a zombie too, while its other threads run.
-    pub fn has_ended(&self) -> bool {
-        matches!(self.words("State").next(), Some("Z" | "X")) && self.number("Threads") <= Some(1)
-    }
 }
 
 pub fn children(pid: u32) -> Vec<u32> {
@@ -100,10 +63,6 @@ pub fn is_open_for(pid: u32, fd: u32, way: usize) -> bool {
 pub fn holds(pid: u32, stream: Stream, way: usize) -> bool {
     let mut descriptors = numbered(format!("/proc/{pid}/fd")).take(4096);
     descriptors.any(|fd| descriptor(pid, fd) == Some(stream) && is_open_for(pid, fd, way))
-}
-
-pub fn comm(pid: u32) -> Option<String> {
-    Some(text(pid, "comm")?.trim_end_matches('\n').into())
 }
 
 /// The id that Docker, containerd, CRI-O and Podman put in the path of a container's control group.
@@ -160,26 +119,12 @@ impl Host for Machine {
     }
 
     fn process(&self, pid: u32) -> Option<Process> {
-        let status = Status::of(pid).filter(|status| !status.has_ended())?;
-        // The name may hold spaces and brackets, so the fields are counted from its end.
-        let ticks: u64 =
-            text(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+        let process = process(pid)?;
         Some(Process {
             event: Some(ProcessEvent::Present),
             time: Some(self.clock.now()),
-            pid,
-            ppid: status.number("PPid").filter(|parent| *parent != 0),
-            comm: comm(pid)?,
-            cmdline: strings(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()),
-            uid: status.number("Uid"),
-            start_time: Some(self.clock.at(ticks * NANOSECONDS_A_TICK)),
-            start_ticks: Some(ticks),
-            container_pid: status
-                .words("NSpid")
-                .skip(1)
-                .last()
-                .and_then(|inner| inner.parse().ok()),
-            ..Process::default()
+            start_time: process.start_ticks.map(|ticks| self.clock.at(ticks * NANOSECONDS_A_TICK)),
+            ..process
         })
     }
 

@@ -22,6 +22,8 @@ def files():
 
 
 def permissions():
+    with contextlib.suppress(ImportError):
+        __import__("no_such_module")
     os.setgid(NOBODY)
     os.setuid(NOBODY)
     for path, mode in [("vault/key", "r"), ("readonly", "w"), ("missing.conf", "r")]:
@@ -29,8 +31,6 @@ def permissions():
             open(path, mode).close()
     with contextlib.suppress(OSError):
         os.chmod("readonly", 0o666)
-    with contextlib.suppress(ImportError):
-        __import__("no_such_module")
 
 
 def network():

@@ -97,7 +97,13 @@ impl Calls {
             Record::Gap(gap) => self.gaps.put(gap.session.clone(), seq),
             Record::Http(http) => self.http(seq, http),
             Record::Close(close) => self.close(seq, close),
-            Record::Summary(_) => self.finish(),
+            Record::Summary(summary) => {
+                // The answer to an open call may be in the next file.
+                if summary.continued == Some(true) {
+                    self.gaps.put(None, seq);
+                }
+                self.finish();
+            }
             // Files joined with `cat` each have their own sessions and ids.
             Record::Header(_) => {
                 self.finish();

@@ -169,7 +169,7 @@ impl Capture {
             .is_some_and(|parent| parent.traced && !parent.from_start);
         let watched = &mut self.processes[life];
         watched.from_start |= match process.event {
-            _ if !self.header.targets.command.is_empty() => true,
+            _ if self.header.is_from_start() => true,
             Some(ProcessEvent::Start) => !inherits_past,
             Some(ProcessEvent::Exec) => true,
             _ => false,

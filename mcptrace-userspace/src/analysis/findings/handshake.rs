@@ -5,7 +5,7 @@ use super::{Level, Rule, Seen, protocol, quote};
 use crate::analysis::calls::{Call, Outcome, Role};
 use crate::analysis::inputs::Input;
 use crate::analysis::recent::Recent;
-use crate::evidence::{Direction, SessionId};
+use crate::evidence::{Direction, Header, SessionId};
 use crate::protocol::{json, mcp};
 
 /// The first revision with no handshake. Revisions are dates, so they compare as text.
@@ -66,8 +66,7 @@ pub struct Handshakes(Recent<Option<SessionId>, Handshake, 16384>);
 impl Handshakes {
     pub fn message(&mut self, seen: Seen, ledger: &mut Ledger) -> Agreed {
         let session = self.0.or_default(&seen.message.session);
-        session.agreed.from_start |=
-            seen.input.header().is_some_and(|header| !header.targets.command.is_empty());
+        session.agreed.from_start |= seen.input.header().is_some_and(Header::is_from_start);
         match seen.role {
             Role::Request { .. } | Role::Retry => session.request(seen, ledger),
             Role::Reply { .. } => session.reply(seen, ledger),

@@ -45,12 +45,16 @@ impl Engine {
     }
 
     pub(super) fn end_if_unused(&mut self, place: Place) {
-        let Some(connection) = self.connections.get(place.connection) else { return };
+        let Some(connection) = self.connections.get_mut(place.connection) else { return };
         if !connection.ends[place.side].users.is_empty() {
             return;
         }
         let pipe = connection.class == Class::Pipe;
         if !connection.is_open() {
+            // A named pipe, or its inode's number, may carry something else next.
+            if connection.muted {
+                connection.set_muted(false, &mut self.mutes);
+            }
             self.connections.lingering.push_back((self.now, place.connection));
         }
         self.judge_cipher(place, true);
@@ -158,7 +162,10 @@ impl Engine {
     }
 
     pub(super) fn retire(&mut self, id: u64) {
-        let Some(connection) = self.connections.remove(id) else { return };
+        let Some(mut connection) = self.connections.remove(id) else { return };
+        if connection.muted {
+            connection.set_muted(false, &mut self.mutes);
+        }
         for (side, end) in connection.ends.iter().enumerate() {
             self.held -= end.view.as_ref().map_or(0, |view| view.held);
             for pid in &end.users {

@@ -79,6 +79,19 @@ impl Connection {
         self.class != Class::Socket && !self.http
     }
 
+    /// Adds the change to what the kernel must be told.
+    pub fn set_muted(&mut self, muted: bool, changes: &mut Vec<(u64, bool)>) {
+        self.muted = muted;
+        if !muted {
+            self.links.iter_mut().for_each(Link::reopen);
+        }
+        for end in &self.ends {
+            if let Some(Stream::Pipe(id) | Stream::Socket(id)) = end.stream {
+                changes.push((id, muted));
+            }
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         self.ends.iter().any(|end| !end.users.is_empty())
     }

@@ -88,6 +88,11 @@ impl Link {
         self.noise[way].saturating_sub(self.noise[1 - way]).min(length as u64) as usize
     }
 
+    /// Forgets who used a pipe that all have let go of: a named one can be opened again by others.
+    pub fn reopen(&mut self) {
+        (self.pids, self.messages, self.surveyed) = ([None; 2], [0; 2], false);
+    }
+
     pub fn is_two_sided(&self) -> bool {
         self.traced == [true; 2]
     }

@@ -19,17 +19,20 @@ mod release;
 mod sessions;
 mod sightings;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 
 use foldhash::HashMap;
 
-use self::connections::{Connections, Place};
+use self::connections::{Class, Connections, Place};
 use self::outbox::{Entry, Outbox};
 use self::processes::{Processes, Running};
 use self::sessions::Sessions;
+use super::Output;
 use super::event::{Event, Stream};
-use crate::evidence::{Gap, Process, ProcessEvent, Record, Sink, Time};
+use crate::evidence::{Gap, Process, ProcessEvent, Record, Time};
 use crate::protocol::Limits;
 
 /// What the engine asks of the machine.
@@ -78,8 +81,8 @@ pub struct Engine {
     held: usize,
     /// The part of the kernel's count of lost bytes that known streams have explained.
     explained: u64,
-    /// Streams for the kernel to stop copying.
-    mutes: Vec<u64>,
+    /// Streams for the kernel to stop copying (true), or to copy again.
+    mutes: Vec<(u64, bool)>,
     muted: u64,
 }
 
@@ -151,8 +154,8 @@ impl Engine {
         self.retire_lingering();
     }
 
-    /// The streams that have been found to be something else since the last call.
-    pub fn take_mutes(&mut self) -> Vec<u64> {
+    /// The streams that have been found to be something else since the last call (true), or may no longer be.
+    pub fn take_mutes(&mut self) -> Vec<(u64, bool)> {
         std::mem::take(&mut self.mutes)
     }
 
@@ -160,7 +163,7 @@ impl Engine {
     pub fn finish(
         mut self,
         lost: u64,
-        sink: &mut dyn Sink,
+        sink: &mut dyn Output,
     ) -> io::Result<Vec<(&'static str, u64)>> {
         self.expire_tls(true);
         for id in self.connections.ids() {
@@ -201,10 +204,15 @@ impl Engine {
 
     /// Notes that a process uses an end.
     fn used(&mut self, place: Place, pid: u32) {
-        let Some(end) = self.connections.end_mut(place).filter(|end| !end.users.contains(&pid))
-        else {
+        let Some(connection) = self.connections.get_mut(place.connection) else { return };
+        let end = &connection.ends[place.side];
+        if end.users.contains(&pid) {
             return;
-        };
+        }
+        if connection.class == Class::Pipe && end.view.is_some() && !connection.is_open() {
+            connection.links[0].reopen();
+        }
+        let end = &mut connection.ends[place.side];
         end.shared |= !end.users.is_empty() || end.view.is_some();
         end.users.push(pid);
         if !self.running.contains_key(&pid)

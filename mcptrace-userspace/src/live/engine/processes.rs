@@ -5,7 +5,7 @@ use std::io;
 use foldhash::{HashMap, HashSet};
 
 use super::connections::Place;
-use crate::evidence::{Process, ProcessEvent, Sink};
+use crate::evidence::{Process, ProcessEvent, Sink, Time};
 use crate::live::event::Stream;
 
 /// A process as the events have shown it so far.
@@ -72,6 +72,21 @@ impl Processes {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The processes that have records and have not ended, as a new file must begin with them: parents first.
+    pub fn present(&self, time: Time) -> Vec<Process> {
+        let written = self.known.values().filter(|known| known.written);
+        let (event, time) = (Some(ProcessEvent::Present), Some(time));
+        let mut present: Vec<_> = written
+            .map(|known| Process { event: event.clone(), time, ..known.process.clone() })
+            .collect();
+        present.sort_by_key(|process| (process.start_time, process.pid));
+        present
+    }
+
+    pub fn is_running(&self, pid: u32) -> bool {
+        self.known.contains_key(&pid)
     }
 
     pub fn rename(&mut self, pid: u32, comm: String) {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::Engine;
 use super::outbox::{Entry, Item, Ticket};
 use super::sessions::Context;
-use crate::evidence::{Sink, Time};
+use crate::evidence::{ProcessEvent, Sink, Time};
+use crate::live::Output;
 use crate::live::event::{READ, WRITE};
 use crate::protocol::Kind;
 
@@ -23,7 +24,7 @@ const LOOK_AHEAD: usize = 64;
 
 impl Engine {
     /// Writes the records that are ready.
-    pub fn release(&mut self, sink: &mut dyn Sink) -> io::Result<()> {
+    pub fn release(&mut self, sink: &mut dyn Output) -> io::Result<()> {
         self.release_until(Some(self.now), sink)
     }
 
@@ -36,10 +37,15 @@ impl Engine {
     pub(super) fn release_until(
         &mut self,
         now: Option<Time>,
-        sink: &mut dyn Sink,
+        sink: &mut dyn Output,
     ) -> io::Result<()> {
         self.outbox.tidy();
         while let Some((ticket, entry)) = self.outbox.front() {
+            if sink.should_rotate(is_reply(entry)) {
+                let time = if let Entry::Item(item) = entry { item.time } else { self.now };
+                sink.rotate(time, self.processes.present(time))?;
+                self.sessions.restate();
+            }
             if let Entry::Item(item) = entry {
                 let unasked = self.sessions.is_unasked_reply(item, &self.connections);
                 let request = unasked.then(|| self.overtaken_request(item)).flatten();
@@ -109,7 +115,12 @@ impl Engine {
                 let (connections, processes) = (&mut self.connections, &mut self.processes);
                 self.sessions.take(item, &mut Context { connections, processes, sink })
             }
-            Some(Entry::Process(process)) => self.processes.update(*process, sink),
+            Some(Entry::Process(process)) => {
+                if process.event == Some(ProcessEvent::Exit) {
+                    self.sessions.note_exit(process.pid);
+                }
+                self.processes.update(*process, sink)
+            }
             Some(Entry::Renamed(pid, comm)) => {
                 self.processes.rename(pid, comm);
                 Ok(())
@@ -122,4 +133,8 @@ impl Engine {
             None => Ok(()),
         }
     }
+}
+
+fn is_reply(entry: &Entry) -> bool {
+    matches!(entry, Entry::Item(item) if item.message().is_some_and(|message| message.kind.is_reply()))
 }

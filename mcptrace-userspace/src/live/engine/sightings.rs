@@ -8,7 +8,7 @@ use super::exchanges::Shared;
 use super::link::Standard;
 use super::outbox::{Body, Entry, Item, Ticket};
 use crate::evidence::{Fragment, Gap, Message, Missing, Noise, Record};
-use crate::live::event::{Call, READ, Stream, WRITE};
+use crate::live::event::{Call, READ, WRITE};
 use crate::protocol::framing::Frame;
 use crate::protocol::http::{Head, Key, Part};
 use crate::protocol::wire::Piece;
@@ -294,14 +294,11 @@ impl Engine {
         {
             return;
         }
-        connection.muted = true;
         self.muted += 1;
         for end in &mut connection.ends {
             self.held -= end.view.take().map_or(0, |view| view.held);
-            if let Some(Stream::Pipe(id) | Stream::Socket(id)) = end.stream {
-                self.mutes.push(id);
-            }
         }
+        connection.set_muted(true, &mut self.mutes);
     }
 }
 

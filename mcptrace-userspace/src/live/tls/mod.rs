@@ -27,6 +27,8 @@ use crate::evidence::{Gap, Time};
 /// A child that has not run another program by now is a worker, which goes on using its parent's TLS.
 const FORK_DELAY: Duration = Duration::from_millis(20);
 const MAX_FILES: usize = 16384;
+/// How many probes of processes that have ended may wait to be detached.
+const MAX_DISCARDED: usize = 256;
 
 pub enum Request {
     /// The process may have new code.
@@ -45,6 +47,9 @@ pub enum Report {
 /// and a file that was probed twice would give its plaintext twice.
 type FileId = (u64, u64, i64, i64);
 
+/// Each file's probes, and the time at which they were in place.
+type Probed = HashMap<FileId, (Time, Vec<UProbeLink>)>;
+
 pub struct Attacher {
     object: Arc<Mutex<Ebpf>>,
     clock: Clock,
@@ -53,8 +58,8 @@ pub struct Attacher {
     /// The files with nothing to probe.
     barren: HashSet<FileId>,
     loaded: HashSet<&'static str>,
-    /// By process, or under 0 for whole files; with the time at which each file's were in place.
-    links: HashMap<u32, HashMap<FileId, (Time, Vec<UProbeLink>)>>,
+    /// By process, or under 0 for whole files.
+    links: HashMap<u32, Probed>,
     reports: Sender<Report>,
     failed: bool,
 }
@@ -172,8 +177,14 @@ impl Attacher {
     /// Serves requests on another thread, until their sender is dropped.
     pub fn spawn(mut self) -> Sender<Request> {
         let (sender, requests) = mpsc::channel();
-        let (bin, discarded) = mpsc::channel();
-        thread::spawn(move || discarded.into_iter().for_each(drop));
+        // Each waiting probe holds a descriptor. When many short-lived processes fill the queue, attaching waits too,
+        // and their connections are reported as attached late.
+        let (bin, discarded) = mpsc::sync_channel::<UProbeLink>(MAX_DISCARDED);
+        thread::spawn(move || {
+            while let Ok(first) = discarded.recv() {
+                detach(std::iter::once(first).chain(discarded.try_iter()));
+            }
+        });
         thread::spawn(move || {
             let mut due: HashMap<u32, Instant> = HashMap::new();
             loop {
@@ -181,7 +192,9 @@ impl Attacher {
                     at.saturating_duration_since(Instant::now())
                 });
                 let first = match requests.recv_timeout(wait) {
-                    Err(RecvTimeoutError::Disconnected) => return self.detach(),
+                    Err(RecvTimeoutError::Disconnected) => {
+                        return detach(self.links.into_values().flat_map(links_of));
+                    }
                     request => request.ok(),
                 };
                 for request in first.into_iter().chain(requests.try_iter()) {
@@ -190,7 +203,8 @@ impl Attacher {
                         Request::Forked(pid) => drop(due.insert(pid, Instant::now() + FORK_DELAY)),
                         Request::Exited(pid) => {
                             due.remove(&pid);
-                            let _ = self.links.remove(&pid).map(|links| bin.send(links));
+                            let links = self.links.remove(&pid).into_iter().flat_map(links_of);
+                            links.for_each(|link| drop(bin.send(link)));
                         }
                     }
                 }
@@ -200,15 +214,15 @@ impl Attacher {
         });
         sender
     }
+}
 
-    /// The kernel waits out a grace period for each probe. Side by side, they share the wait.
-    fn detach(self) {
-        let links =
-            self.links.into_values().flat_map(HashMap::into_values).flat_map(|(_, links)| links);
-        for link in links.take(64) {
-            thread::spawn(move || drop(link));
-        }
-    }
+fn links_of(files: Probed) -> impl Iterator<Item = UProbeLink> {
+    files.into_values().flat_map(|(_, links)| links)
+}
+
+/// Detaches some of the probes. The kernel waits out a grace period for each; side by side, they share the wait.
+fn detach(links: impl Iterator<Item = UProbeLink>) {
+    thread::scope(|scope| links.take(64).for_each(|link| drop(scope.spawn(|| drop(link)))));
 }
 
 fn uprobe<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {

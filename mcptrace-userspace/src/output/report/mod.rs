@@ -128,7 +128,13 @@ fn compared(comparison: Comparison, context: &mut Context, shortened: &mut Vec<S
         .filter(|row| matches!(row.verdict, Verdict::Conflict | Verdict::MemoryOnly));
     let notable =
         listed(notable.collect(), "messages that are only in memory or in conflict", shortened);
-    json!({"counts": counts.collect::<Vec<_>>(), "rows": notable})
+    // An id goes as text, because a browser rounds large numbers.
+    let notable = notable.iter().map(|row| {
+        let mut shown = json!(row);
+        shown["id"] = json!(row.id.as_ref().map(|id| id.token()));
+        shown
+    });
+    json!({"counts": counts.collect::<Vec<_>>(), "rows": notable.collect::<Vec<_>>()})
 }
 
 fn page(data: &Data, out: &mut dyn Write) -> anyhow::Result<()> {

@@ -13,7 +13,7 @@
  *   latency_ms: Record<string, number | null>}} Tool
  * @typedef {{verdict: string, reason: string}} Verdict
  * @typedef {{counts: (Verdict & {meaning: string, count: number})[],
- *   rows: (Verdict & {excerpt?: string, evidence: Citation[]})[]}} Comparison
+ *   rows: (Verdict & {id: string | null, method: string | null, excerpt?: string, evidence: Citation[]})[]}} Comparison
  * @typedef {{version: string, masked: boolean, coverage: {status: string, reasons: string[]}, warnings: string[],
  *   scope: {inputs: {input: string, source: string | null, integrity: string}[]}, shortened: string[],
  *   findings: Finding[], nothing_found: string, tools: Tool[], comparison: Comparison | null, inputs: string[],
@@ -172,7 +172,10 @@ function showComparison({ counts, rows }) {
   byId("comparison").hidden = byId("comparison-link").hidden = false;
   const totals = counts.map((row) => [badge(row.verdict), row.reason, row.meaning, number(row.count)]);
   fill("comparison", ["Verdict", "Reason", "Meaning", ">Messages"], totals, "Neither side holds a message.");
-  const notable = rows.map((row) => [badge(row.verdict), row.reason, element("code", "", row.excerpt ?? ""), citations(row.evidence)]);
+  const notable = rows.map((row) => {
+    const message = [row.id && `#${row.id}`, row.method, row.excerpt].filter(Boolean).join(" ");
+    return [badge(row.verdict), row.reason, element("code", "", message), citations(row.evidence)];
+  });
   fill("comparison", ["Verdict", "Reason", "Message", "Records"], notable, "Memory holds no whole message that the capture lacks.");
 }
 

@@ -18,6 +18,9 @@ use crate::evidence::{Gap, Record, Sink};
 
 pub type Key = u64;
 
+/// How many of the latest sessions a stream or a request with no name is compared with.
+const CANDIDATES: usize = 256;
+
 pub struct Context<'a> {
     pub connections: &'a mut Connections,
     pub processes: &'a mut Processes,
@@ -74,6 +77,19 @@ impl Sessions {
         } else {
             self.take_line(item, context)
         }
+    }
+
+    /// Keeps a later process with this pid out of the sessions that are still open to new streams.
+    pub fn note_exit(&mut self, pid: u32) {
+        let halves = self.halves.iter().rev().take(CANDIDATES).copied();
+        for key in halves.chain(self.web.latest()) {
+            self.all.get_mut(&key).into_iter().for_each(|session| session.note_exit(pid));
+        }
+    }
+
+    /// Has each session's record written again before its next one, for a new file.
+    pub fn restate(&mut self) {
+        self.all.values_mut().for_each(Session::restate);
     }
 
     fn create(&mut self, session: Session) -> Key {

@@ -2,13 +2,14 @@
 
 use std::io;
 
-use super::session::{Session, proves};
-use super::{Context, Key, Sessions, dropped_gap, pass_gap};
+use super::session::{Session, opens, proves};
+use super::{CANDIDATES, Context, Key, Sessions, dropped_gap, pass_gap};
 use crate::evidence::{Close, Record, Role, Transport};
 use crate::live::engine::connections::Place;
 use crate::live::engine::link::Standard;
 use crate::live::engine::outbox::{Body, Item};
 use crate::live::event::{READ, WRITE};
+use crate::protocol::Kind;
 
 /// How well the processes at two ends of links agree.
 const SAME: u8 = 4;
@@ -18,6 +19,7 @@ const UNKNOWN: u8 = 0;
 impl Sessions {
     pub(super) fn take_line(&mut self, mut item: Item, context: &mut Context) -> io::Result<()> {
         let source = context.connections.source(item.link);
+        self.end_if_renewed(&item, source, context);
         let Some(link) = context.connections.link(source) else { return Ok(()) };
         let speaks = matches!(item.record(), Some(Record::Message(_) | Record::Fragment(_)));
         let (known, standard) = (link.session, link.standard);
@@ -49,6 +51,40 @@ impl Sessions {
             self.adopt_noisy(key, context)?;
         }
         Ok(())
+    }
+
+    /// Ends a link's session if the item begins another on it, as when named pipes are used again.
+    fn end_if_renewed(&mut self, item: &Item, source: Place, context: &mut Context) {
+        let Some(request) = item.message().filter(|message| message.kind == Kind::Request) else {
+            return;
+        };
+        let Some(link) = context.connections.link(source) else { return };
+        if !link.closed && !opens(request) {
+            return;
+        }
+        let Some((key, session)) = link.session.and_then(|key| Some((key, self.all.get(&key)?)))
+        else {
+            return;
+        };
+        let way = session.way(item, context.connections);
+        let differs = |seen: Option<u32>, way: usize| {
+            seen.zip(session.pids[way]).is_some_and(|(a, b)| a != b)
+        };
+        let (sender, receiver) =
+            (differs(item.pids[WRITE], way), differs(item.pids[READ], 1 - way));
+        // A shell script sends each message from a new process, and may open the pipe anew for each.
+        let renewed = match opens(request) {
+            true => session.established && (link.closed || sender || receiver),
+            false => receiver,
+        };
+        if renewed {
+            for id in session.links.into_iter().flatten() {
+                if let Some(link) = context.connections.link_mut(id) {
+                    (link.session, link.closed) = (None, false);
+                }
+            }
+            self.remove(key);
+        }
     }
 
     fn deliver_line(
@@ -121,6 +157,9 @@ impl Sessions {
         let reply = item.and_then(Item::message).filter(|message| message.kind.is_reply());
         let score = |key: &Key| {
             let session = self.all.get(key)?;
+            if (0..2).any(|way| session.is_replaced(way, context.processes)) {
+                return None;
+            }
             let [from, to] = context.connections.route(session.links[0]?);
             let fit = |a: Option<u32>, b: Option<u32>| match (a, b) {
                 (Some(a), Some(b)) if a == b => Some(SAME),
@@ -146,6 +185,7 @@ impl Sessions {
         self.halves
             .iter()
             .rev()
+            .take(CANDIDATES)
             .filter_map(|key| Some((score(key)?, *key)))
             .max_by_key(|found| found.0)
             .map(|found| found.1)

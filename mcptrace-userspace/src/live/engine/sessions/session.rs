@@ -12,6 +12,7 @@ use crate::evidence::{self, Direction, End, Gap, Message, Missing, Record, Trans
 use crate::live::engine::connections::{Connections, Place};
 use crate::live::engine::held::Held;
 use crate::live::engine::outbox::{Body, Item};
+use crate::live::engine::processes::Processes;
 use crate::live::event::{READ, WRITE};
 use crate::protocol::{Fault, Id, Kind, json, mcp};
 
@@ -30,6 +31,8 @@ pub struct Session {
     pub links: [Option<Place>; 2],
     /// The process that sends each way.
     pub pids: [Option<u32>; 2],
+    /// Whether that process has ended, so that one with its pid is another.
+    exited: [bool; 2],
     pub addresses: [Option<String>; 2],
     /// The way to the server.
     pub upward: Option<usize>,
@@ -81,8 +84,22 @@ impl Session {
 
     pub fn set_pid(&mut self, way: usize, pid: Option<u32>) {
         if pid.is_some() && self.pids[way] != pid {
-            (self.pids[way], self.changed) = (pid, true);
+            (self.pids[way], self.exited[way], self.changed) = (pid, false, true);
         }
+    }
+
+    pub fn note_exit(&mut self, pid: u32) {
+        (0..2).for_each(|way| self.exited[way] |= self.pids[way] == Some(pid));
+    }
+
+    /// Whether the pid of a way's sender has passed to another process.
+    pub fn is_replaced(&self, way: usize, processes: &Processes) -> bool {
+        self.exited[way] && self.pids[way].is_some_and(|pid| processes.is_running(pid))
+    }
+
+    /// Has its record written again before its next one.
+    pub fn restate(&mut self) {
+        self.changed = true;
     }
 
     /// Takes in what a message says of the session.
@@ -105,7 +122,7 @@ impl Session {
             _ => {}
         }
         // Names come with the first messages. Looking in every one would cost a second scan of each.
-        let opens = matches!(method, Some("initialize" | "server/discover"));
+        let opens = opens(message);
         if opens || !self.established {
             let before = self.record.clone();
             self.read_names(method, bytes);
@@ -223,6 +240,12 @@ impl Session {
             {
                 return Ok(());
             }
+            // The last program of a pipeline reads replies, and owes none.
+            Record::Gap(gap)
+                if gap.reason == "output_not_piped" && direction == Some(Direction::ToClient) =>
+            {
+                return Ok(());
+            }
             Record::Gap(gap) => (gap.time, gap.session) = (time, session),
             Record::Http(http) => (http.time, http.session) = (time, session),
             Record::Close(close) => (close.time, close.session) = (time, session),
@@ -239,4 +262,9 @@ pub fn proves(item: &Item) -> bool {
             message.method.as_deref().filter(|_| !message.faults.contains(&Fault::NoiseBefore));
         method.is_some_and(|method| mcp::proves_mcp(method, message.bytes()))
     })
+}
+
+/// Whether a client sends this message first.
+pub fn opens(message: &Message) -> bool {
+    matches!(message.method.as_deref(), Some("initialize" | "server/discover"))
 }

@@ -8,20 +8,19 @@ use std::io;
 
 use foldhash::HashMap;
 
-use super::session::{Session, fingerprint, proves};
-use super::{Context, Key, Sessions, pass_gap};
+use super::session::{Session, fingerprint, opens, proves};
+use super::{CANDIDATES, Context, Key, Sessions, pass_gap};
 use crate::evidence::{Close, Digest, Direction, Http, Message, Record, Role, Transport};
 use crate::live::engine::connections::Place;
 use crate::live::engine::exchanges::{Exchange, Shared};
 use crate::live::engine::outbox::{Body, Item};
+use crate::live::engine::processes::Processes;
 use crate::live::event::{READ, WRITE};
 use crate::protocol::http::Head;
 use crate::protocol::{Kind, json, mcp};
 
 /// Nothing says when an HTTP session ends, so the one that has been idle longest is forgotten past this many.
 const MAX_SESSIONS: usize = 16384;
-/// How many of the latest sessions a request with no name is compared with.
-const CANDIDATES: usize = 256;
 const MAX_USED_IDS: usize = 4096;
 
 type Token = [u8; 32];
@@ -35,6 +34,11 @@ pub struct Web {
 }
 
 impl Web {
+    /// The sessions that a request with no name may join, oldest first.
+    pub fn latest(&self) -> impl Iterator<Item = Key> {
+        self.keys.iter().rev().take(CANDIDATES).rev().copied()
+    }
+
     pub fn forget(&mut self, session: &Session) {
         if let Some(token) = session.web.as_ref().and_then(|identity| identity.token) {
             self.by_token.remove(&token);
@@ -82,7 +86,8 @@ impl Sessions {
         let known = exchange.session.filter(|key| self.all.contains_key(key));
         let responded = exchange.responded;
         exchange.responded |= matches!(item.body, Body::Response);
-        let Some(key) = known.or_else(|| self.resolve(&item, &exchange, &ends)) else {
+        let Some(key) = known.or_else(|| self.resolve(&item, &exchange, &ends, context.processes))
+        else {
             let gap = pass_gap(item, context.sink)?
                 .filter(|item| matches!(item.record(), Some(Record::Gap(_))));
             exchange.unreported = exchange.unreported.take().or(gap.map(|item| item.body));
@@ -211,7 +216,13 @@ impl Sessions {
     }
 
     /// The session of an exchange's first item; `None` while nothing shows that it could be MCP.
-    fn resolve(&mut self, item: &Item, exchange: &Exchange, ends: &Ends) -> Option<Key> {
+    fn resolve(
+        &mut self,
+        item: &Item,
+        exchange: &Exchange,
+        ends: &Ends,
+        processes: &Processes,
+    ) -> Option<Key> {
         let request = exchange.request.as_deref();
         let token = request.and_then(|head| session_token(head, request));
         let named = token
@@ -232,7 +243,7 @@ impl Sessions {
             return None;
         }
         let client = request.filter(|_| !exchange.missed).and_then(client_token);
-        self.likeliest(message, client, ends).or_else(|| {
+        self.likeliest(message, client, ends, processes).or_else(|| {
             let path = request
                 .and_then(|head| head.path.as_deref())
                 .unwrap_or_default()
@@ -248,8 +259,13 @@ impl Sessions {
     }
 
     /// The session that a message with no session name fits best. `client` is `None` where the head is not known.
-    fn likeliest(&self, message: &Message, client: Option<Token>, ends: &Ends) -> Option<Key> {
-        let opens = matches!(message.method.as_deref(), Some("initialize" | "server/discover"));
+    fn likeliest(
+        &self,
+        message: &Message,
+        client: Option<Token>,
+        ends: &Ends,
+        processes: &Processes,
+    ) -> Option<Key> {
         let name = mcp::request_meta(message.bytes(), "clientInfo")
             .and_then(|info| json::get_string(info, &["name"]));
         let server = ends.addresses[1].map(|address| address.to_string());
@@ -257,7 +273,9 @@ impl Sessions {
             let session = self.all.get(&key)?;
             let identity = session.web.as_ref()?;
             let same_connection = ends.last == Some(key);
-            let same_process = session.pids[0].zip(ends.pids[0]).map(|(a, b)| a == b);
+            let same_process = session.pids[0]
+                .zip(ends.pids[0])
+                .map(|(a, b)| a == b && !session.is_replaced(0, processes));
             let same_client = match (client, identity.client) {
                 (Some(a), Some(b)) => a == b && identity.token.is_none(),
                 (Some(_), None) => identity.token.is_none() && session.addresses[1] == server,
@@ -277,15 +295,16 @@ impl Sessions {
                     .as_ref()
                     .is_some_and(|id| identity.used_ids.contains(&fingerprint(0, id)));
                 let stranger = used && !same_connection && same_process.is_none();
-                if asked || session.established && (opens || stranger) {
+                if asked || session.established && (opens(message) || stranger) {
                     return None;
                 }
             }
             Some((asked, same_connection))
         };
-        let latest = self.web.keys.iter().rev().take(CANDIDATES).rev().copied();
         match ends.last.filter(|key| message.kind == Kind::Request && score(*key).is_some()) {
-            None => latest
+            None => self
+                .web
+                .latest()
                 .chain(ends.last)
                 .filter_map(|key| Some((score(key)?, key)))
                 .max_by_key(|found| found.0)

@@ -1,0 +1,120 @@
+//! Prints a live transcript on a thread of its own, so that a terminal that stalls costs lines and never evidence.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::Duration;
+
+use crate::output::text::count;
+
+/// The most text that waits for the terminal.
+const ROOM: usize = 16 << 20;
+/// Text is handed over in pieces of about this size, so that a slow terminal is seen to make progress.
+const PIECE: usize = 4096;
+
+/// Each write must be of whole lines.
+pub struct Spool {
+    piece: Vec<u8>,
+    pieces: Sender<Vec<u8>>,
+    waiting: Arc<AtomicUsize>,
+    room: usize,
+    /// The lines that have found no room since the last that did.
+    dropped: u64,
+    /// How the printing thread ended.
+    ended: Receiver<io::Result<()>>,
+}
+
+impl Spool {
+    pub fn new(mut stream: impl Write + Send + 'static) -> Self {
+        let ((pieces, received), (end, ended)) = (mpsc::channel(), mpsc::channel());
+        let waiting = Arc::new(AtomicUsize::new(0));
+        let unprinted = waiting.clone();
+        let print = move |piece: Vec<u8>| {
+            stream.write_all(&piece)?;
+            unprinted.fetch_sub(piece.len(), Relaxed);
+            Ok(())
+        };
+        thread::spawn(move || end.send(received.iter().try_for_each(print)));
+        Self { piece: Vec::new(), pieces, waiting, room: ROOM, dropped: 0, ended }
+    }
+
+    /// Drops nothing from now on, so that the closing lines are shown.
+    pub fn keep_the_rest(&mut self) {
+        self.room = usize::MAX;
+    }
+
+    /// Waits until all that was flushed is printed, or until nothing has been for as long as `patience`.
+    pub fn close(self, patience: Duration) -> io::Result<()> {
+        drop(self.pieces);
+        loop {
+            let before = self.waiting.load(Relaxed);
+            match self.ended.recv_timeout(patience) {
+                Err(RecvTimeoutError::Timeout) if self.waiting.load(Relaxed) < before => {}
+                result => return result.unwrap_or(Ok(())),
+            }
+        }
+    }
+
+    fn hand_over(&mut self) {
+        // After an overflow it waits for half of its room, or every other line would be a notice.
+        if self.waiting.load(Relaxed) >= if self.dropped > 0 { self.room / 2 } else { self.room } {
+            self.dropped += memchr::memchr_iter(b'\n', &self.piece).count() as u64;
+            return self.piece.clear();
+        }
+        let mut text = match std::mem::take(&mut self.dropped) {
+            0 if self.piece.is_empty() => return,
+            0 => Vec::new(),
+            lines => format!(
+                "mcptrace: {} not shown, because the terminal fell behind; -o FILE keeps everything\n",
+                count(lines, "line")
+            )
+            .into(),
+        };
+        text.append(&mut self.piece);
+        self.waiting.fetch_add(text.len(), Relaxed);
+        // If the thread has ended, `flush` says why.
+        let _ = self.pieces.send(text);
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        self.piece.extend_from_slice(text);
+        if self.piece.len() >= PIECE {
+            self.hand_over();
+        }
+        Ok(text.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.hand_over();
+        self.ended.try_recv().unwrap_or(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn lines_that_find_no_room_are_counted_in_their_place() {
+        let (mut reader, writer) = io::pipe().unwrap();
+        let mut spool = Spool::new(writer);
+        let (line, lines) = ("x".repeat(9999) + "\n", 2000);
+        (0..lines).for_each(|_| spool.write_all(line.as_bytes()).unwrap());
+        spool.keep_the_rest();
+        spool.write_all(b"last\n").and_then(|()| spool.flush()).unwrap();
+        let closing = thread::spawn(|| spool.close(Duration::MAX));
+        let mut shown = String::new();
+        reader.read_to_string(&mut shown).unwrap();
+        closing.join().unwrap().unwrap();
+        let kept = shown.matches('x').count() / 9999;
+        assert!(kept * line.len() >= ROOM && kept < lines);
+        let notice = format!("mcptrace: {} lines not shown", lines - kept);
+        assert!(shown[kept * line.len()..].starts_with(&notice) && shown.ends_with("\nlast\n"));
+    }
+}

@@ -1,0 +1,189 @@
+//! The engine with no kernel: the reuse of pids and inodes, which a real one does only by chance.
+
+use std::borrow::Cow;
+
+use serde_json::json;
+
+use super::*;
+use crate::live::event::{Call, Chunk, Content, Peer, READ, WRITE};
+
+/// A machine on which every process has gone before it is asked about.
+struct Nothing;
+
+impl Host for Nothing {
+    fn holder(
+        &self,
+        _: u32,
+        _: Stream,
+        _: usize,
+        _: &dyn Fn(u32) -> bool,
+    ) -> Option<(u32, String)> {
+        None
+    }
+    fn descriptor(&self, _: u32, _: i32) -> Option<Stream> {
+        None
+    }
+    fn process(&self, _: u32) -> Option<Process> {
+        None
+    }
+    fn comm(&self, _: u32) -> Option<String> {
+        None
+    }
+    fn complete(&self, _: &mut Process) {}
+}
+
+impl Output for Vec<Record> {
+    fn tick(&mut self, _: Time) -> io::Result<bool> {
+        Ok(true)
+    }
+}
+
+struct Kernel {
+    engine: Engine,
+    now: Time,
+    positions: HashMap<(Stream, usize), u64>,
+    records: Vec<Record>,
+}
+
+const UP: Stream = Stream::Pipe(1);
+const DOWN: Stream = Stream::Pipe(2);
+
+impl Kernel {
+    fn new() -> Self {
+        let config = Config { limits: Limits::default(), max_held: 1 << 20, all: false };
+        let (now, positions, records) = Default::default();
+        Self { engine: Engine::new(config, Box::new(Nothing)), now, positions, records }
+    }
+
+    fn call(&mut self, pid: u32, way: usize) -> Call {
+        self.now.0 += 1000;
+        Call { time: self.now, pid, thread: pid, fd: 3, way }
+    }
+
+    fn event(&mut self, event: Event) {
+        self.engine.event(event);
+        self.engine.release(&mut self.records).unwrap();
+    }
+
+    fn processes(&mut self, event: ProcessEvent, pids: &[u32]) {
+        for &pid in pids {
+            let (event, time) = (Some(event.clone()), Some(self.call(pid, READ).time));
+            self.event(Event::Process(Box::new(Process {
+                event,
+                time,
+                pid,
+                ..Process::default()
+            })));
+        }
+    }
+
+    fn io(&mut self, pid: u32, way: usize, stream: Stream, text: &str) {
+        let call = self.call(pid, way);
+        let end = self.positions.entry((stream, way)).or_default();
+        let position = std::mem::replace(end, *end + text.len() as u64);
+        let content = Content::Bytes(Cow::Borrowed(text.as_bytes()));
+        let (lost, first, entered) = (0, true, call.time);
+        self.event(Event::Chunk(Chunk { call, stream, position, lost, first, entered, content }));
+    }
+
+    fn send(&mut self, [from, to]: [u32; 2], stream: Stream, text: &str) {
+        self.io(from, WRITE, stream, text);
+        self.io(to, READ, stream, text);
+    }
+
+    fn ask(&mut self, [client, server]: [u32; 2], [up, down]: [Stream; 2], method: &str) {
+        self.send([client, server], up, &request(method));
+        self.send([server, client], down, "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n");
+    }
+
+    /// The session, sender and receiver of each message.
+    fn finish(mut self) -> Vec<String> {
+        self.engine.finish(0, &mut self.records).unwrap();
+        let pid = |pid: Option<u32>| pid.map_or("?".into(), |pid| pid.to_string());
+        let route = |record| {
+            let Record::Message(message) = record else { return None };
+            Some(format!("{} {}>{}", message.session?, pid(message.sender), pid(message.receiver)))
+        };
+        self.records.into_iter().filter_map(route).collect()
+    }
+}
+
+fn request(method: &str) -> String {
+    let params = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {}});
+    format!("{}\n", json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
+}
+
+#[test]
+fn named_pipes_that_are_used_again_carry_a_new_session() {
+    for method in ["initialize", "tools/list"] {
+        let mut kernel = Kernel::new();
+        for pair in [[10, 11], [20, 21]] {
+            kernel.processes(ProcessEvent::Start, &pair);
+            kernel.ask(pair, [UP, DOWN], method);
+            kernel.processes(ProcessEvent::Exit, &pair);
+        }
+        assert_eq!(kernel.finish(), ["s1 10>11", "s1 11>10", "s2 20>21", "s2 21>20"], "{method}");
+    }
+}
+
+#[test]
+fn the_same_pids_on_the_same_pipes_are_a_new_session_too() {
+    let mut kernel = Kernel::new();
+    for _ in 0..2 {
+        kernel.processes(ProcessEvent::Start, &[10, 11]);
+        kernel.ask([10, 11], [UP, DOWN], "initialize");
+        kernel.processes(ProcessEvent::Exit, &[10, 11]);
+    }
+    assert_eq!(kernel.finish(), ["s1 10>11", "s1 11>10", "s2 10>11", "s2 11>10"]);
+}
+
+#[test]
+fn a_second_initialize_on_open_pipes_stays_in_its_session() {
+    let mut kernel = Kernel::new();
+    kernel.processes(ProcessEvent::Start, &[10, 11]);
+    (0..2).for_each(|_| kernel.ask([10, 11], [UP, DOWN], "initialize"));
+    assert_eq!(kernel.finish(), ["s1 10>11", "s1 11>10", "s1 10>11", "s1 11>10"]);
+}
+
+#[test]
+fn a_reused_pid_does_not_answer_for_a_server_that_died() {
+    let mut kernel = Kernel::new();
+    kernel.processes(ProcessEvent::Start, &[10, 11]);
+    kernel.send([10, 11], UP, &request("initialize"));
+    kernel.processes(ProcessEvent::Exit, &[11]);
+    kernel.processes(ProcessEvent::Start, &[11]);
+    kernel.ask([10, 11], [Stream::Pipe(3), Stream::Pipe(4)], "initialize");
+    assert_eq!(kernel.finish(), ["s1 10>11", "s2 10>11", "s2 11>10"]);
+}
+
+#[test]
+fn a_reused_pid_is_another_stateless_client() {
+    let mut kernel = Kernel::new();
+    for socket in [1, 2] {
+        kernel.processes(ProcessEvent::Start, &[10]);
+        let address = |port| std::net::SocketAddr::from(([127, 0, 0, 1], port));
+        let peer =
+            Peer::Tcp { local: address(5000 + socket as u16), remote: address(80), network: 0 };
+        let call = kernel.call(10, WRITE);
+        kernel.event(Event::Socket { call, socket, peer });
+        let body = request("tools/list").replace("\"id\":1", &format!("\"id\":{socket}"));
+        let head = format!("POST /mcp HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n", body.len());
+        let post = format!("{head}Content-Type: application/json\r\n\r\n{body}");
+        kernel.io(10, WRITE, Stream::Socket(socket), &post);
+        kernel.processes(ProcessEvent::Exit, &[10]);
+    }
+    assert_eq!(kernel.finish(), ["s1 10>?", "s2 10>?"]);
+}
+
+#[test]
+fn a_muted_pipe_is_heard_again_once_all_have_let_go_of_it() {
+    let mut kernel = Kernel::new();
+    kernel.processes(ProcessEvent::Start, &[10, 11]);
+    kernel.send([10, 11], UP, &request("textDocument/hover"));
+    assert_eq!(kernel.engine.take_mutes(), [(1, true)]);
+    kernel.processes(ProcessEvent::Exit, &[10, 11]);
+    assert_eq!(kernel.engine.take_mutes(), [(1, false)]);
+    kernel.processes(ProcessEvent::Start, &[20, 21]);
+    kernel.ask([20, 21], [UP, DOWN], "initialize");
+    assert_eq!(kernel.finish(), ["s1 20>21", "s1 21>20"]);
+}
