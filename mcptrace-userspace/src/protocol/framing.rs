@@ -145,13 +145,7 @@ impl Framer {
         }
         match self.state {
             State::After { .. } => self.deliver(Some(Fault::Unterminated), emit),
-            State::Seek
-                if self.mode == Mode::Lines && self.line == Start::Clean && !self.broken =>
-            {
-                if !BOM.starts_with(self.buffer[self.start..].trim_ascii()) {
-                    self.text(self.at, emit);
-                }
-            }
+            State::Seek if self.has_plain_text() => self.text(self.at, emit),
             _ => {}
         }
         self.compact();
