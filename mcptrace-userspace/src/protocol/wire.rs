@@ -96,7 +96,13 @@ impl Wire {
         let before = out.len();
         match &mut self.protocol {
             Protocol::Lines(framers) => framers[way].push(bytes, &mut lines(way, out)),
-            Protocol::Http1(decoder) => decoder.push(way, bytes, call_start, &mut http(out)),
+            Protocol::Http1(decoder) => {
+                let upgraded = decoder.push(way, bytes, call_start, &mut http(out));
+                if let Some(rest) = upgraded {
+                    self.protocol = Protocol::Http2(Http2::upgraded(self.limits).into());
+                    self.decode(way, rest, true, out);
+                }
+            }
             Protocol::Http2(decoder) => decoder.push(way, bytes, call_start, &mut http(out)),
         }
         let clean = |piece: &Piece| matches!(piece, Piece::Line(Frame::Message { faults, .. }, _) if faults.is_empty());

@@ -15,8 +15,10 @@ const PART_COST: usize = 1024;
 
 pub struct Body {
     coding: Option<Coding>,
-    /// Whether the head is unknown, so that the first bytes must tell the form.
+    /// Whether the media type is unknown, so that the bytes must tell the form.
     sniff: bool,
+    /// The last byte taken in while that was so.
+    last: Option<u8>,
     /// Whether the rest is passed over.
     stopped: bool,
     content: Content,
@@ -34,20 +36,26 @@ struct Content {
 impl Body {
     /// `head` is `None`, or lacks its content type, after a late attach.
     pub fn new(head: Option<&Head>, limits: Limits, emit: &mut dyn FnMut(Part)) -> Self {
-        let header = |name| head.and_then(|head| head.header(name)).map(str::to_ascii_lowercase);
-        let media = header("content-type");
+        let media = head.and_then(|head| head.header("content-type")).map(str::to_ascii_lowercase);
         let start = if head.is_some() { Start::Clean } else { Start::Unknown };
         let framer = Framer::new(Mode::Body, start, limits);
         let content = Content { events: None, framer, text: Vec::new() };
         // The slack is for the spacing and field names around a message of the limit's own size.
         let limit = limits.message.saturating_add(MAX_TEXT);
-        let mut body =
-            Self { coding: None, sniff: media.is_none(), stopped: false, content, debt: 0, limit };
+        let mut body = Self {
+            coding: None,
+            sniff: media.is_none(),
+            last: None,
+            stopped: false,
+            content,
+            debt: 0,
+            limit,
+        };
         if media.is_some_and(|media| media.starts_with("text/event-stream")) {
             body.content.expect_events();
         }
-        if let Some(name) = header("content-encoding").filter(|name| name != "identity") {
-            body.coding = Coding::new(&name);
+        if let Some((name, more)) = head.map(Head::codings).unwrap_or_default().split_first() {
+            body.coding = Coding::new(name).filter(|_| more.is_empty());
             if body.coding.is_none() {
                 body.stop(
                     "unknown_encoding",
@@ -65,31 +73,25 @@ impl Body {
             + self.coding.as_ref().map_or(0, Coding::window)
     }
 
-    pub fn push(&mut self, bytes: &[u8], emit: &mut dyn FnMut(Part)) {
+    pub fn push(&mut self, mut bytes: &[u8], emit: &mut dyn FnMut(Part)) {
         if self.stopped || bytes.is_empty() {
             return;
         }
-        if std::mem::take(&mut self.sniff) && self.coding.is_none() {
-            match bytes {
-                [0x1f, 0x8b, ..] => self.coding = Coding::new("gzip"),
-                [0x28, 0xb5, 0x2f, 0xfd, ..] => self.coding = Coding::new("zstd"),
-                _ if sse::opens_event(bytes) => self.content.expect_events(),
-                _ => {}
-            }
+        if self.sniff && self.coding.is_none() {
+            bytes = self.find_form(bytes, emit);
         }
         let content = &mut self.content;
         let Some(coding) = &mut self.coding else { return content.push(bytes, emit) };
-        if content.events.is_some() {
-            self.debt = self.debt.saturating_sub(bytes.len() * EXPANSION);
-        }
+        let paid = if content.events.is_some() { bytes.len() * EXPANSION } else { 0 };
         let decoded = coding.decode(bytes, |piece| {
             self.debt += piece.len();
             content.push(piece, &mut |part| {
                 self.debt += PART_COST;
                 emit(part);
             });
-            if self.debt > self.limit { Err(Stopped) } else { Ok(()) }
+            if self.debt.saturating_sub(paid) > self.limit { Err(Stopped) } else { Ok(()) }
         });
+        self.debt = self.debt.saturating_sub(paid);
         if self.debt > self.limit {
             self.stop(
                 "message_too_large",
@@ -103,6 +105,28 @@ impl Body {
                 emit,
             );
         }
+    }
+
+    /// Looks for a coding's signature, or for a line of an event stream, which may have been joined in the middle of
+    /// an event. Passes on what stands before that line, and gives the rest.
+    fn find_form<'a>(&mut self, bytes: &'a [u8], emit: &mut dyn FnMut(Part)) -> &'a [u8] {
+        let last = std::mem::replace(&mut self.last, bytes.last().copied());
+        self.coding = match (last, bytes) {
+            (None, [0x1f, 0x8b, ..]) => Coding::new("gzip"),
+            (None, [0x28, 0xb5, 0x2f, 0xfd, ..]) => Coding::new("zstd"),
+            _ => None,
+        };
+        let first = matches!(last, None | Some(b'\n')).then_some(0);
+        let mut lines = first.into_iter().chain(memchr::memchr_iter(b'\n', bytes).map(|at| at + 1));
+        let Some(at) = lines.find(|at| self.coding.is_none() && sse::opens_event(&bytes[*at..]))
+        else {
+            return bytes;
+        };
+        self.content.push(&bytes[..at], emit);
+        self.content.finish(Framer::end, emit);
+        self.content.expect_events();
+        self.sniff = false;
+        &bytes[at..]
     }
 
     pub fn idle(&mut self, emit: &mut dyn FnMut(Part)) {

@@ -9,6 +9,8 @@ const PIECE: usize = 32 << 10;
 const ZSTD_WINDOW_LOG: u32 = 23;
 
 pub enum Coding {
+    /// Until its first byte tells whether it has the zlib wrapper, which some senders leave out (RFC 9110, 8.4.1.2).
+    Deflate,
     Flate(Decompress),
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
     Zstd(zstd::stream::raw::Decoder<'static>),
@@ -22,7 +24,7 @@ impl Coding {
     pub fn new(name: &str) -> Option<Self> {
         Some(match name {
             "gzip" | "x-gzip" => Self::Flate(Decompress::new_gzip(15)),
-            "deflate" => Self::Flate(Decompress::new(true)),
+            "deflate" => Self::Deflate,
             "br" => {
                 let allocator = StandardAlloc::default;
                 Self::Brotli(Box::new(BrotliState::new_strict(
@@ -43,7 +45,7 @@ impl Coding {
     /// The most memory that the decoder's window can take.
     pub fn window(&self) -> usize {
         match self {
-            Self::Flate(_) => 64 << 10,
+            Self::Deflate | Self::Flate(_) => 64 << 10,
             Self::Brotli(_) => 16 << 20,
             Self::Zstd(_) => 1 << ZSTD_WINDOW_LOG,
         }
@@ -68,6 +70,10 @@ impl Coding {
     /// The bytes read and written.
     fn step(&mut self, input: &[u8], output: &mut [u8]) -> Option<(usize, usize)> {
         match self {
+            Self::Deflate => {
+                *self = Self::Flate(Decompress::new(input.first()? & 0x0f == 8));
+                self.step(input, output)
+            }
             Self::Flate(decoder) => {
                 let before = (decoder.total_in(), decoder.total_out());
                 let status = decoder.decompress(input, output, FlushDecompress::None).ok()?;

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use sha2::{Digest, Sha256};
 
 /// The headers whose values are kept, besides MCP's own.
-const KEPT: [&str; 8] = [
+const KEPT: [&str; 9] = [
     "host",
     "accept",
     "content-type",
     "content-length",
     "content-encoding",
     "transfer-encoding",
+    "upgrade",
     "user-agent",
     "last-event-id",
 ];
@@ -54,8 +55,8 @@ impl Head {
                 }
                 self.headers.insert(name, String::new());
             }
-            // Codings may be spread over several lines.
-            "content-encoding" | "transfer-encoding"
+            // A list may be spread over several lines.
+            "content-encoding" | "transfer-encoding" | "content-length"
                 if self.header(&name).is_some_and(|old| old.len() < MAX_VALUE) =>
             {
                 self.headers.entry(name).and_modify(|old| *old = format!("{old}, {}", text()));
@@ -71,6 +72,27 @@ impl Head {
         self.headers.get(name).map(String::as_str)
     }
 
+    /// The members of a header that is a list, in lower case. Empty ones do not count (RFC 9110, 5.6.1).
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let members = self.header(name).unwrap_or_default().split(',').map(str::trim);
+        members.filter(|member| !member.is_empty()).map(str::to_ascii_lowercase).collect()
+    }
+
+    /// The codings that are left on a body once its chunks are joined.
+    pub fn codings(&self) -> Vec<String> {
+        let mut codings = [self.list("content-encoding"), self.list("transfer-encoding")].concat();
+        codings.retain(|name| name != "identity" && name != "chunked");
+        codings
+    }
+
+    /// `None` unless `Content-Length` is a number, or the same one repeated (RFC 9112, 6.3).
+    pub fn length(&self) -> Option<u64> {
+        let lengths = self.list("content-length");
+        let (first, rest) = lengths.split_first()?;
+        let valid = !first.starts_with('+') && rest.iter().all(|other| other == first);
+        first.parse().ok().filter(|_| valid)
+    }
+
     /// The value of [`Self::target`] in a request for this URL.
     pub fn target_of(url: &str) -> [u8; 32] {
         // An endpoint may be relative, so only its query is certain to come back unchanged.
@@ -81,8 +103,9 @@ impl Head {
 
 /// Drops the scheme and authority, and with them any password.
 fn origin_form(url: &str) -> &str {
-    match url.strip_prefix("http://").or_else(|| url.strip_prefix("https://")) {
-        Some(rest) => rest.find(['/', '?']).map_or("/", |at| &rest[at..]),
+    let is_scheme = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphabetic());
+    match url.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
+        Some((_, rest)) => rest.find(['/', '?']).map_or("/", |at| &rest[at..]),
         None => url,
     }
 }

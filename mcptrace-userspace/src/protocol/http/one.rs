@@ -22,6 +22,14 @@ enum State {
     Trailers,
 }
 
+/// What a request's method says of its response.
+#[derive(Clone, Copy, PartialEq)]
+enum Asked {
+    Body,
+    Head,
+    Tunnel,
+}
+
 #[derive(Default)]
 struct Half {
     state: State,
@@ -34,11 +42,13 @@ struct Half {
 
 pub struct Http1 {
     halves: [Half; 2],
-    /// The requests that wait for a response, and whether each was a `HEAD`.
-    waiting: VecDeque<(Key, bool)>,
+    /// The requests that wait for a response.
+    waiting: VecDeque<(Key, Asked)>,
     /// A response that came ahead of its request, as one can where different threads write and read.
     early: Option<Key>,
     last_key: Key,
+    /// Whether the server has agreed to go on in HTTP/2.
+    upgraded: bool,
     limits: Limits,
 }
 
@@ -49,6 +59,7 @@ impl Http1 {
             waiting: VecDeque::new(),
             early: None,
             last_key: 0,
+            upgraded: false,
             limits,
         }
     }
@@ -85,13 +96,21 @@ impl Http1 {
     }
 
     /// `call_start` says that the bytes begin a system call's, which is where a lost place can be found again.
-    pub fn push(&mut self, way: usize, mut bytes: &[u8], call_start: bool, emit: Emit) {
+    /// Where the connection goes on in HTTP/2, gives the first bytes of that.
+    pub fn push<'a>(
+        &mut self,
+        way: usize,
+        mut bytes: &'a [u8],
+        call_start: bool,
+        emit: Emit,
+    ) -> Option<&'a [u8]> {
         if self.is_adrift(way) && !(call_start && self.find_place(way, bytes, emit)) {
-            return self.with_body(way, emit, |body, emit| body.push(bytes, emit));
+            self.with_body(way, emit, |body, emit| body.push(bytes, emit));
+            return None;
         }
-        while !bytes.is_empty() {
+        while !bytes.is_empty() && !self.upgraded {
             let used = match self.halves[way].state {
-                State::Adrift => return,
+                State::Adrift => break,
                 State::Head => self.head(way, bytes, emit),
                 State::ChunkSize | State::ChunkEnd | State::Trailers => {
                     self.chunk_line(way, bytes, emit)
@@ -101,6 +120,7 @@ impl Http1 {
             };
             bytes = &bytes[used..];
         }
+        self.upgraded.then_some(bytes)
     }
 
     /// Applies an action to the body that is under way in one direction.
@@ -199,37 +219,16 @@ impl Http1 {
     }
 
     fn begin(&mut self, way: usize, head: Head, emit: Emit) {
-        if matches!(head.status, Some(100 | 102..=199)) {
+        // The response to a request that is upgraded comes on HTTP/2's stream 1.
+        self.upgraded = head.status == Some(101) && head.list("upgrade") == ["h2c"];
+        if self.upgraded || matches!(head.status, Some(100 | 102..=199)) {
             return;
         }
-        let partner = match head.status {
-            Some(_) => self.waiting.pop_front(),
-            None => self.early.take().map(|key| (key, false)),
-        };
-        let (key, to_head) = partner.unwrap_or_else(|| {
-            self.last_key = self.last_key.wrapping_add(1);
-            (self.last_key, false)
-        });
-        if partner.is_none() && head.status.is_some() && self.halves[1 - way].state == State::Head {
-            self.early = Some(key);
-        } else if partner.is_none() && head.status.is_none() && self.waiting.len() < MAX_OPEN {
-            self.waiting.push_back((key, head.method.as_deref() == Some("HEAD")));
-        }
-        let codings = head.header("transfer-encoding").map(str::to_ascii_lowercase);
-        let state = match (
-            head.status,
-            codings,
-            head.header("content-length").map(|text| text.trim().parse()),
-        ) {
-            (Some(101 | 204 | 304), ..) => State::Length(0),
-            _ if to_head => State::Length(0),
-            (_, Some(codings), _) if codings.trim_end().ends_with("chunked") => State::ChunkSize,
-            (_, None, Some(Ok(length))) => State::Length(length),
-            (_, None, Some(Err(_))) => State::Adrift,
-            (Some(_), ..) => State::UntilClose,
-            (None, ..) => State::Length(0),
-        };
-        let switches = head.status == Some(101);
+        let (key, asked) = self.exchange_of(way, &head);
+        let switches = head.status == Some(101)
+            || asked == Asked::Tunnel && matches!(head.status, Some(200..=299));
+        let bodiless = switches || asked == Asked::Head || matches!(head.status, Some(204 | 304));
+        let state = if bodiless { State::Length(0) } else { delimiter(&head) };
         emit(way, key, Part::Head(Box::new(head.clone())));
         let body = Body::new(Some(&head), self.limits, &mut |part| emit(way, key, part));
         self.halves[way] = Half {
@@ -240,15 +239,39 @@ impl Http1 {
             responds: head.status.is_some(),
         };
         match state {
-            State::Adrift => {
-                self.give_up(way, malformed("an HTTP Content-Length is malformed"), emit)
-            }
+            State::Adrift => self.give_up(
+                way,
+                malformed("an HTTP head gives no valid length for its body"),
+                emit,
+            ),
             State::Length(0) => self.end_body(way, emit),
             _ => {}
         }
         if switches {
             self.halves = Default::default();
         }
+    }
+
+    /// Pairs a head with the other of its exchange. For a response, also gives what was asked.
+    fn exchange_of(&mut self, way: usize, head: &Head) -> (Key, Asked) {
+        let partner = match head.status {
+            Some(_) => self.waiting.pop_front(),
+            None => self.early.take().map(|key| (key, Asked::Body)),
+        };
+        partner.unwrap_or_else(|| {
+            self.last_key = self.last_key.wrapping_add(1);
+            let asked = match head.method.as_deref() {
+                Some("HEAD") => Asked::Head,
+                Some("CONNECT") => Asked::Tunnel,
+                _ => Asked::Body,
+            };
+            if head.status.is_some() && self.halves[1 - way].state == State::Head {
+                self.early = Some(self.last_key);
+            } else if head.status.is_none() && self.waiting.len() < MAX_OPEN {
+                self.waiting.push_back((self.last_key, asked));
+            }
+            (self.last_key, Asked::Body)
+        })
     }
 
     fn content(&mut self, way: usize, bytes: &[u8], left: u64, emit: Emit) -> usize {
@@ -313,19 +336,35 @@ impl Http1 {
     }
 }
 
-const FIRST_WORDS: [&str; 8] =
-    ["HTTP/1.", "POST ", "GET ", "DELETE ", "HEAD ", "OPTIONS ", "PUT ", "PATCH "];
+/// How the body after a head ends (RFC 9112, 6.3); `Adrift` where that cannot be known.
+fn delimiter(head: &Head) -> State {
+    let responds = head.status.is_some();
+    match head.list("transfer-encoding").last() {
+        Some(coding) if coding == "chunked" => State::ChunkSize,
+        Some(_) if !responds => State::Adrift,
+        None if head.header("content-length").is_some() => {
+            head.length().map_or(State::Adrift, State::Length)
+        }
+        _ if responds => State::UntilClose,
+        _ => State::Length(0),
+    }
+}
+
+const FIRST_WORDS: [&str; 9] =
+    ["HTTP/1.", "POST ", "GET ", "DELETE ", "HEAD ", "OPTIONS ", "PUT ", "PATCH ", "CONNECT "];
 
 fn opens_head(bytes: &[u8]) -> bool {
-    let after = |word: &&str| bytes.strip_prefix(word.as_bytes());
     // An access log's line opens as a request does, and names no version.
-    let logged = memchr::memchr(b'\n', bytes)
-        .is_some_and(|end| memchr::memmem::find(&bytes[..end], b"HTTP/1.").is_none());
-    !logged
-        && matches!(
-            FIRST_WORDS.iter().find_map(after),
-            Some([b'/' | b'*', ..] | [b'h', b't', ..] | [b'0' | b'1', b' ', ..])
-        )
+    let logged = || {
+        memchr::memchr(b'\n', bytes)
+            .is_some_and(|end| memchr::memmem::find(&bytes[..end], b"HTTP/1.").is_none())
+    };
+    let opens = |word: &&str| match bytes.strip_prefix(word.as_bytes()) {
+        Some([b'/' | b'*', ..] | [b'h', b't', ..] | [b'0' | b'1', b' ', ..]) => true,
+        Some([host, ..]) => *word == "CONNECT " && (host.is_ascii_alphanumeric() || *host == b'['),
+        _ => false,
+    };
+    FIRST_WORDS.iter().any(opens) && !logged()
 }
 
 /// Whether the bytes begin with a chunk of an event stream: how a stream that is already open looks.
@@ -339,7 +378,12 @@ fn parse_head(text: &[u8]) -> Option<Head> {
     let mut head = Head::default();
     let headers = if text.starts_with(b"HTTP/") {
         let mut response = httparse::Response::new(&mut headers);
-        response.parse(text).ok().filter(httparse::Status::is_complete)?;
+        // A client must take folded lines (RFC 9112, 5.2), and most take a space before the colon.
+        let parsed = httparse::ParserConfig::default()
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .parse_response(&mut response, text);
+        parsed.ok().filter(httparse::Status::is_complete)?;
         head.status = response.code;
         response.headers
     } else {
@@ -349,6 +393,9 @@ fn parse_head(text: &[u8]) -> Option<Head> {
         head.add(b":path", request.path?.as_bytes());
         request.headers
     };
-    headers.iter().for_each(|header| head.add(header.name.as_bytes(), header.value));
+    for header in headers.iter() {
+        let lines = header.value.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+        head.add(header.name.as_bytes(), lines.collect::<Vec<_>>().join(&b' ').trim_ascii());
+    }
     Some(head)
 }

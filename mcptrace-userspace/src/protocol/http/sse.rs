@@ -13,6 +13,7 @@ enum Field {
     Name,
     Data,
     Event,
+    Id,
     Other,
 }
 
@@ -81,6 +82,11 @@ impl Events {
         match self.field {
             Field::Data => framer.push(text, &mut |frame, _| self.frame(frame, emit)),
             Field::Event => append(&mut self.event, text),
+            // An empty id gives a client nothing to resume from.
+            Field::Id if !text.is_empty() && !self.resumable => {
+                self.resumable = true;
+                emit(Part::Resumable);
+            }
             _ => {}
         }
     }
@@ -100,7 +106,7 @@ impl Events {
                 self.field = Field::Event;
                 self.event.clear();
             }
-            b"id" if !std::mem::replace(&mut self.resumable, true) => emit(Part::Resumable),
+            b"id" => self.field = Field::Id,
             _ => {}
         }
     }
@@ -124,11 +130,15 @@ fn append(text: &mut Vec<u8>, more: &[u8]) {
     text.extend(more.iter().take(MAX_TEXT - text.len()));
 }
 
-const FIELDS: [&[u8]; 5] = [b"data:", b"event:", b"id:", b"retry:", b": "];
+const FIELDS: [&[u8]; 5] = [b"data:", b"event:", b"id:", b"retry:", b":"];
 
-/// Whether bytes begin with a field of an event stream.
+/// Whether bytes begin with a field or a comment of an event stream.
 pub fn opens_event(bytes: &[u8]) -> bool {
-    FIELDS.iter().any(|field| bytes.starts_with(field))
+    match bytes {
+        // The middle of a JSON object.
+        [b':'] | [b':', b'"' | b'{' | b'[', ..] => false,
+        _ => FIELDS.iter().any(|field| bytes.starts_with(field)),
+    }
 }
 
 /// Whether more bytes could make these a field's name.

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use flate2::Compression;
-use flate2::write::{GzEncoder, ZlibEncoder};
+use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
 use proptest::prelude::*;
 
 use super::Part;
@@ -128,6 +128,31 @@ fn a_body_ends_by_its_length_its_last_chunk_or_the_close() {
 }
 
 #[test]
+fn a_length_may_be_repeated_and_a_header_folded() {
+    let length = R.len();
+    for headers in [
+        format!("Content-Length: {length}, {length}\r\n"),
+        format!("Content-Length: {length}\r\nContent-Length : {length}\r\n"),
+        format!("Server: one\r\n two\r\nContent-Length:\r\n\t{length}\r\n"),
+    ] {
+        check_reply(format!("HTTP/1.1 200 OK\r\n{headers}\r\n{R}"), "1<R");
+    }
+}
+
+#[test]
+fn http_is_read_inside_a_proxys_tunnel() {
+    check(
+        &[
+            up("CONNECT server.test:80 HTTP/1.1\r\n\r\n"),
+            down("HTTP/1.1 200 Connection established\r\n\r\n"),
+            up(post()),
+            down(sized(JSON, R)),
+        ],
+        "1>CONNECT server.test:80 | 1<200 | 1<end | 2>POST /mcp | 2>Q | 2<200 | 2<R | 2<end",
+    );
+}
+
+#[test]
 fn pipelined_requests_get_their_own_responses() {
     let requests = [post(), post(), "HEAD / HTTP/1.1\r\n\r\n".into(), post(), post()].concat();
     let bodiless = "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n\
@@ -154,6 +179,7 @@ fn events_take_any_line_ending_and_only_their_data_counts() {
         check_reply(chunked(EVENTS, stream.replace('\n', ending), 7), &expected);
     }
     check_reply(sized(EVENTS, format!("data: {R}\n")), "1<R [Unterminated]");
+    check_reply(sized(EVENTS, format!("id\nid: \ndata: {R}\n\n")), "1<R");
 }
 
 fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
@@ -187,6 +213,64 @@ fn every_coding_is_decoded() {
     );
     check_reply(sized("Content-Encoding: gzip\r\n", R), "1<bad_encoding");
     check_reply(sized("Content-Encoding: compress\r\n", R), "1<unknown_encoding");
+}
+
+#[test]
+fn codings_are_lists_and_deflate_may_lack_its_wrapper() {
+    check_reply(sized("Content-Encoding:\r\n", R), "1<R");
+    check_reply(sized("Content-Encoding: identity, ,gzip\r\n", gzip(R)), "1<R");
+    check_reply(chunked(&format!("{JSON}Transfer-Encoding: gzip\r\n"), gzip(R), 7), "1<R");
+    check_reply(sized("Content-Encoding: gzip, gzip\r\n", gzip(gzip(R))), "1<unknown_encoding");
+    let mut bare = DeflateEncoder::new(Vec::new(), Compression::default());
+    bare.write_all(R.as_bytes()).unwrap();
+    check_reply(sized("Content-Encoding: deflate\r\n", bare.finish().unwrap()), "1<R");
+}
+
+/// The lengths of the messages, and the reasons of the gaps, that one stream gives under the default limits.
+fn outcomes(stream: &[u8]) -> Vec<Result<usize, &'static str>> {
+    let (mut wire, mut out) = (Wire::new(true, Start::Clean, Limits::default()), Pieces::new());
+    for (index, piece) in stream.chunks(16 << 10).enumerate() {
+        wire.push(DOWN, piece, index == 0, &mut out);
+        assert!(wire.held() < 65 << 20, "{} bytes are held", wire.held());
+    }
+    let outcome = |(_, piece)| match piece {
+        Piece::Line(frame, _) | Piece::Http(_, Part::Frame(frame)) => match frame {
+            Frame::Message { bytes, .. } => Some(Ok(bytes.len())),
+            Frame::Skipped { reason, .. } => Some(Err(reason)),
+            _ => Some(Err("no message")),
+        },
+        Piece::Http(_, Part::Missed(reason, _)) => Some(Err(reason)),
+        _ => None,
+    };
+    out.into_iter().filter_map(outcome).collect()
+}
+
+#[test]
+fn the_default_limits_are_exact_on_every_transport() {
+    let reply = |result: String| format!(r#"{{"jsonrpc":"2.0","id":1,"result":{result}}}"#);
+    let long = |length: usize| reply(format!("\"{}\"", "x".repeat(length - 36)));
+    let deep = |levels: usize| reply(["[", "]"].map(|bracket| bracket.repeat(levels - 1)).concat());
+    for (message, expected) in [
+        (long(64 << 20), Ok(64 << 20)),
+        (long((64 << 20) + 1), Err("message_too_large")),
+        (deep(512), Ok(34 + 2 * 511)),
+        (deep(513), Err("message_too_deep")),
+    ] {
+        let packed = zstd::encode_all(message.as_bytes(), 1).unwrap();
+        let packed = sized("Content-Encoding: zstd\r\n", packed);
+        let expected = [expected, Ok(R.len())];
+        assert_eq!(outcomes(&[packed, sized(JSON, R)].concat()), expected);
+        assert_eq!(outcomes(&sized(EVENTS, format!("data: {message}\n\ndata: {R}\n\n"))), expected);
+        assert_eq!(outcomes(format!("{message}\n{R}\n").as_bytes()), expected);
+    }
+}
+
+#[test]
+fn a_burst_of_compressed_events_is_no_bomb() {
+    let event = |id| format!("data: {}\n\n", R.replace('1', &format!("{id}")));
+    let events = gzip((0..2000).map(event).collect::<String>());
+    let response = sized(&format!("{EVENTS}Content-Encoding: gzip\r\n"), events);
+    assert_eq!(decode(&[down(response)], true, || usize::MAX).matches("<{").count(), 2000 - 1);
 }
 
 #[test]
@@ -242,6 +326,8 @@ fn malformed_http_is_a_gap_and_the_next_exchange_is_read() {
         ("HTTP/1.1 200 OK\r\nno colon\r\n\r\n", ""),
         (&endless, ""),
         ("HTTP/1.1 200 OK\r\nContent-Length: -1\r\n\r\n", "1<200 | "),
+        ("HTTP/1.1 200 OK\r\nContent-Length: +1\r\n\r\n", "1<200 | "),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", "1<200 | "),
         ("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", "1<200 | "),
     ] {
         check_adrift(
@@ -259,6 +345,7 @@ fn a_connection_that_is_joined_late_gives_its_next_messages() {
     check_adrift(&[down(&event), down(&event)], "1<R | 1<R");
     check_adrift(&[down(format!("event: message\ndata: {R}\n\n"))], "1<R");
     let event = format!("data: {R}\n\n");
+    check_adrift(&[down([chunk(b":\r\n"), chunk(event.as_bytes())].concat())], "1<R");
     check(&[down(format!("{:x}\r\n{event}\r\n", event.len()))], "1<R");
     check_adrift(&[down(&R[20..]), up(post())], "0<fragment | 1>POST /mcp | 1>Q");
 }
@@ -272,7 +359,7 @@ fn a_log_on_a_stdio_socket_is_not_taken_for_http() {
 
 #[test]
 fn no_credential_is_kept_of_a_head() {
-    let request = "GET https://user:secret@host/sse?token=secret&secret&a=secret#secret HTTP/1.1\r\n\
+    let request = "GET httpS://user:secret@host/sse?token=secret&secret&a=secret#secret HTTP/1.1\r\n\
         Authorization: Bearer secret\r\nProxy-Authorization: secret\r\nCookie: secret\r\nX-Unknown: secret\r\n\
         Mcp-Param-Key: secret\r\nMcp-Session-Id: abc\r\nLast-Event-ID: 7\r\n\r\n";
     let mut out = Pieces::new();
@@ -353,6 +440,50 @@ fn http2_that_is_joined_late_gives_bodies_and_says_what_is_unknown() {
         "7>POST ? | 7>hpack_unknown | 7>Q | 5<R | 7<200 | 7<hpack_unknown | 7<R | 7<end | \
          9>POST /mcp | 9>Q | 11>POST /mcp | 11>Q",
     );
+}
+
+#[test]
+fn http2_events_are_found_after_a_keep_alive_or_the_rest_of_an_event() {
+    let event = format!("data: {R}\n\n");
+    for (first, expected) in [(":\r\n".into(), ""), (format!("{}\n\n", &R[20..]), "5<fragment | ")]
+    {
+        let frames = [down(frame(0, 0, 5, first + &event)), down(frame(0, 0, 5, &event))];
+        assert_eq!(decode(&frames, true, || usize::MAX), format!("{expected}5<R | 5<R"));
+    }
+}
+
+#[test]
+fn an_upgrade_to_http2_is_followed() {
+    let agreed = b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n";
+    let [preface, (_, settings)] = opening();
+    check(
+        &[
+            up(post()),
+            down([agreed.into(), settings, frame(1, 0x4, 1, OK), frame(0, 0x1, 1, R)].concat()),
+            preface,
+            up([frame(1, 0x4, 3, FIRST_POST), frame(0, 0x1, 3, Q)].concat()),
+        ],
+        "1>POST /mcp | 1>Q | 1<200 | 1<R | 1<end | 3>POST /mcp | 3>Q",
+    );
+}
+
+#[test]
+fn responses_that_cross_their_resets_do_not_fill_the_connection() {
+    let cancelled =
+        |stream| [up(frame(3, 0, stream, [0, 0, 0, 8])), down(frame(1, 0x4, stream, OK))];
+    let mut script = opening().to_vec();
+    script.extend((1..10_000).step_by(2).flat_map(cancelled));
+    script.push(down([frame(1, 0x4, 10_001, OK), frame(0, 0x1, 10_001, R)].concat()));
+    assert!(decode(&script, true, || usize::MAX).ends_with("10001<200 | 10001<R | 10001<end"));
+}
+
+#[test]
+fn a_header_block_that_multiplies_a_table_entry_is_a_gap() {
+    // A path of 127 + 2,048 bytes enters the table, and each 0xbe repeats it.
+    let block = [&b"\x83\x44\x7f\x80\x10"[..], &[b'/'; 2175], &[0xbe; 9000]].concat();
+    let parts =
+        decode(&[up([frame(1, 0x4, 1, block), frame(0, 0x1, 1, Q)].concat())], true, || 4096);
+    assert!(parts.ends_with("/ | 1>malformed_http | 1>Q"), "{parts}");
 }
 
 #[test]

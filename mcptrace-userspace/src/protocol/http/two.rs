@@ -3,7 +3,7 @@
 //! After a late attach or a loss, the HPACK table has entries that were never seen. Each of those is stood in for by
 //! a nameless entry, so a header that refers to one is known to be unknown, and all others still decode.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::body::Body;
 use super::{Emit, HEAD_SHED, Head, Key, MAX_HEAD, MAX_OPEN, Part, USUAL_HEAD, malformed};
@@ -22,6 +22,8 @@ const PADDED: u8 = 0x8;
 const PRIORITY: u8 = 0x20;
 /// The largest HPACK table that is followed. Browsers ask for 64 KiB; the protocol's default is 4 KiB.
 const MAX_TABLE: usize = 64 << 10;
+/// How many of the latest reset streams may still have frames in flight.
+const RESETS_KEPT: usize = 256;
 
 #[derive(Clone, Copy)]
 struct FrameHead {
@@ -71,19 +73,27 @@ struct Half {
     /// The header block under way, and the frame that opened it.
     block: Option<(FrameHead, Vec<u8>)>,
     table: Option<loona_hpack::Decoder<'static>>,
-    bodies: HashMap<Key, Body>,
+    bodies: BTreeMap<Key, Body>,
 }
 
 pub struct Http2 {
     halves: [Half; 2],
     /// The direction that carries requests, once known.
     requests: Option<usize>,
+    /// Frames may cross a reset (RFC 9113, 6.4), and nothing ends the bodies that they open.
+    resets: VecDeque<Key>,
     limits: Limits,
 }
 
 impl Http2 {
     pub fn new(limits: Limits) -> Self {
-        Self { halves: Default::default(), requests: None, limits }
+        Self { halves: Default::default(), requests: None, resets: VecDeque::new(), limits }
+    }
+
+    /// For a connection that has just left HTTP/1.1, where each direction begins with its preface.
+    pub fn upgraded(limits: Limits) -> Self {
+        let halves = [(); 2].map(|()| Half { placed: true, ..Half::default() });
+        Self { halves, ..Self::new(limits) }
     }
 
     /// Whether the bytes of a call begin with the preface, or with a frame.
@@ -157,7 +167,7 @@ impl Http2 {
     }
 
     pub fn end(&mut self, way: usize, emit: Emit) {
-        for (key, body) in self.halves[way].bodies.drain() {
+        for (key, body) in std::mem::take(&mut self.halves[way].bodies) {
             body.end(&mut |part| emit(way, key, part));
         }
     }
@@ -205,14 +215,24 @@ impl Http2 {
                 }
             }
             RST_STREAM if complete => {
-                for side in [0, 1] {
-                    if let Some(body) = self.halves[side].bodies.remove(&frame.stream) {
-                        body.end(&mut |part| emit(side, frame.stream, part));
-                    }
-                }
+                self.end_bodies(frame.stream, emit);
                 emit(way, frame.stream, Part::End);
+                self.resets.push_back(frame.stream);
+                if self.resets.len() > RESETS_KEPT
+                    && let Some(oldest) = self.resets.pop_front()
+                {
+                    self.end_bodies(oldest, emit);
+                }
             }
             _ => {}
+        }
+    }
+
+    fn end_bodies(&mut self, key: Key, emit: Emit) {
+        for (way, half) in self.halves.iter_mut().enumerate() {
+            if let Some(body) = half.bodies.remove(&key) {
+                body.end(&mut |part| emit(way, key, part));
+            }
         }
     }
 
@@ -233,10 +253,15 @@ impl Http2 {
         let half = &mut self.halves[way];
         let Some((frame, block)) = half.block.take() else { return };
         let (mut head, mut unknown) = (Head { http2: true, ..Head::default() }, false);
+        let mut size = 0;
         let decoded =
             half.table.get_or_insert_with(unknown_table).decode_with_cb(&block, |name, value| {
                 unknown |= name.is_empty();
-                head.add(&name, &value);
+                // One byte of a block can stand for a whole entry of the table (RFC 7541, 7.3).
+                size += name.len() + value.len();
+                if size <= MAX_HEAD {
+                    head.add(&name, &value);
+                }
             });
         if decoded.is_err() {
             half.table = None;
@@ -251,7 +276,9 @@ impl Http2 {
                 self.requests = Some(if head.method.is_some() { way } else { 1 - way });
             }
             emit(way, key, Part::Head(Box::new(head.clone())));
-            if unknown || decoded.is_err() {
+            if size > MAX_HEAD {
+                emit(way, key, malformed("a header block decodes to more than 256 KiB"));
+            } else if unknown || decoded.is_err() {
                 let detail = "an HTTP/2 connection was joined late, so some headers are unknown; bodies are whole";
                 emit(way, key, Part::Missed("hpack_unknown", detail));
             }
