@@ -49,6 +49,7 @@ pub fn direction_of(method: &str) -> Option<Direction> {
         | "notifications/message"
         | "notifications/elicitation/complete"
         | "notifications/subscriptions/acknowledged"
+        | "notifications/tasks"
         | "notifications/tools/list_changed"
         | "notifications/prompts/list_changed"
         | "notifications/resources/list_changed"
@@ -115,4 +116,34 @@ pub fn reserved_meta<'a>(object: &'a [u8], name: &str) -> Option<&'a [u8]> {
     json::members(json::get(object, &["_meta"])?).find_map(|(key, value)| {
         (json::string(key)?.strip_prefix("io.modelcontextprotocol/")? == name).then_some(value)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The methods in the schemas of all five revisions and in the tasks extension, less `ping` and `tasks/list`,
+    /// which others have too.
+    const METHODS: &str = "completion/complete elicitation/create initialize logging/setLevel notifications/cancelled \
+        notifications/elicitation/complete notifications/initialized notifications/message notifications/progress \
+        notifications/prompts/list_changed notifications/resources/list_changed notifications/resources/updated \
+        notifications/roots/list_changed notifications/subscriptions/acknowledged notifications/tasks \
+        notifications/tasks/status notifications/tools/list_changed prompts/get prompts/list resources/list \
+        resources/read resources/subscribe resources/templates/list resources/unsubscribe roots/list \
+        sampling/createMessage server/discover subscriptions/listen tasks/cancel tasks/get tasks/result tasks/update \
+        tools/call tools/list";
+
+    #[test]
+    fn every_method_of_the_specification_shows_mcp() {
+        let message = br#"{"params":{"protocolVersion":"2025-11-25","taskId":"a"}}"#;
+        for method in METHODS.split(' ') {
+            assert!(proves_mcp(method, message) && !is_foreign(method, message), "{method}");
+        }
+        for method in ["ping", "initialize", "tasks/get"] {
+            assert!(
+                !proves_mcp(method, br#"{"params":{"protocolVersion":1,"id":"a"}}"#),
+                "{method}"
+            );
+        }
+    }
 }

@@ -52,7 +52,7 @@ code! {
     }
 }
 
-/// A request's id, as its JSON token. `1` and `"1"` differ; two spellings of one string are equal.
+/// A request's id, as its JSON token. `1` and `"1"` differ; two spellings of one string or integer are equal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Id(Box<RawValue>);
@@ -72,10 +72,20 @@ impl Id {
         self.token().starts_with('"')
     }
 
-    /// The id without its type: the same for `1` and `"1"`.
+    /// The id without its type: the same for `1`, `1.0` and `"1"`.
     pub fn text(&self) -> Cow<'_, str> {
-        json::string(self.token().as_bytes()).unwrap_or(Cow::Borrowed(self.token()))
+        let token = self.token();
+        json::string(token.as_bytes())
+            .or_else(|| respelled_integer(token).map(|value| value.to_string().into()))
+            .unwrap_or(Cow::Borrowed(token))
     }
+}
+
+/// A reply has its request's id by value, and a peer whose only numbers are doubles may write `1` back as `1.0`.
+fn respelled_integer(token: &str) -> Option<i64> {
+    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let value: f64 = token.contains(['.', 'e', 'E']).then(|| token.parse().ok())??;
+    (value.fract() == 0.0 && value.abs() < EXACT).then_some(value as i64)
 }
 
 impl PartialEq for Id {
@@ -172,5 +182,9 @@ mod tests {
         assert_eq!(serde_json::to_string(&id("9007199254740993")).unwrap(), "9007199254740993");
         assert_ne!(id("1"), id("\"1\""));
         assert_eq!(id("\"\\u0061\""), id("\"a\""));
+        assert_eq!([id("10.0"), id("1e1")], [id("10"), id("10")]);
+        assert_eq!(id("10.0").token(), "10.0");
+        assert_ne!(id("1.5"), id("1"));
+        assert_ne!(id("9007199254740993.0"), id("9007199254740992"));
     }
 }
