@@ -1,11 +1,13 @@
 //! A server, and an official client that a test steers.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use mcptrace_tests::{Process, Sdk, binary, cmd, paths};
+use mcptrace_tests::{PATIENCE, Process, Sdk, binary, cmd, paths};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -15,7 +17,7 @@ pub enum Transport {
     Http,
 }
 
-/// An allowed folder, `cases`, beside a data directory, `data`.
+/// An allowed folder, `cases`, beside a data directory, `data`, and the first folder of the server's `PATH`, `bin`.
 pub struct Site(TempDir);
 
 impl Site {
@@ -24,11 +26,16 @@ impl Site {
         // Launched programs are not root.
         fs::set_permissions(site.path(""), fs::Permissions::from_mode(0o755)).unwrap();
         fs::create_dir(site.path("cases")).unwrap();
+        fs::create_dir(site.path("bin")).unwrap();
         site
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    fn search_path(&self) -> String {
+        format!("{}:/usr/bin:/bin", self.path("bin").display())
     }
 
     pub fn serve(&self, options: &[&str]) -> Command {
@@ -40,7 +47,7 @@ impl Site {
             "--data-dir",
             self.path("data")
         );
-        command.args(options);
+        command.args(options).env("PATH", self.search_path());
         command
     }
 
@@ -68,6 +75,30 @@ pub struct Listening {
     pub token: String,
 }
 
+impl Listening {
+    /// The status of one request, with `Host` set unless the headers have it.
+    pub fn status(&self, request: &str, headers: &[&str], body: &str) -> u16 {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let host = format!("Host: {}", self.address);
+        let host = (!headers.iter().any(|header| header.starts_with("Host:"))).then_some(&*host);
+        let usual =
+            ["Content-Type: application/json", "Accept: application/json, text/event-stream"];
+        let head: String = headers
+            .iter()
+            .copied()
+            .chain(host)
+            .chain(usual)
+            .map(|header| format!("{header}\r\n"))
+            .collect();
+        let request =
+            format!("{request} HTTP/1.1\r\n{head}Content-Length: {}\r\n\r\n{body}", body.len());
+        stream.write_all(request.as_bytes()).unwrap();
+        let line = BufReader::new(stream).lines().next().unwrap().unwrap();
+        line.split(' ').nth(1).unwrap().parse().unwrap()
+    }
+}
+
 pub struct Agent {
     driver: Process,
     pub http: Option<Listening>,
@@ -88,7 +119,7 @@ impl Agent {
             }
             None => driver.arg("stdio").arg(binary()).args(site.serve(options).get_args()),
         };
-        let mut driver = Process::spawn(&mut driver);
+        let mut driver = Process::spawn(driver.env("PATH", site.search_path()));
         let hello = serde_json::from_str(&driver.wait_line("0 ")).unwrap();
         let mut agent = Self { driver, http, hello, tools: Vec::new(), asked: 0 };
         // Once it has the list, a client checks each result against its tool's output schema.

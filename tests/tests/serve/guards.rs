@@ -1,14 +1,12 @@
 //! What the server refuses. Every file, process and port here is the test's own.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
-use mcptrace_tests::{PATIENCE, Process, Run, Sdk, cmd, mcptrace};
+use mcptrace_tests::{Process, Run, Sdk, cmd, mcptrace};
 use serde_json::json;
 
-use crate::agent::{Agent, Listening, Site, Transport, text};
+use crate::agent::{Agent, Site, Transport, text};
 use crate::results::evidence;
 use crate::weather::{self, NOBODY, Weather, tool_call};
 
@@ -160,34 +158,13 @@ fn time_workers_and_storage_are_bounded() {
     assert!(site.path(&format!("data/captures/{id}/evidence.jsonl")).exists());
 }
 
-/// The status of one request, with `Host` set unless the headers have it.
-fn status(server: &Listening, request: &str, headers: &[&str], body: &str) -> u16 {
-    let mut stream = TcpStream::connect(&server.address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let host = format!("Host: {}", server.address);
-    let host = (!headers.iter().any(|header| header.starts_with("Host:"))).then_some(&*host);
-    let usual = ["Content-Type: application/json", "Accept: application/json, text/event-stream"];
-    let head: String = headers
-        .iter()
-        .copied()
-        .chain(host)
-        .chain(usual)
-        .map(|header| format!("{header}\r\n"))
-        .collect();
-    let request =
-        format!("{request} HTTP/1.1\r\n{head}Content-Length: {}\r\n\r\n{body}", body.len());
-    stream.write_all(request.as_bytes()).unwrap();
-    let line = BufReader::new(stream).lines().next().unwrap().unwrap();
-    line.split(' ').nth(1).unwrap().parse().unwrap()
-}
-
 #[test]
 fn http_checks_the_origin_then_the_token_then_the_size() {
     let site = Site::new();
     let server = site.listen(&["--max-request=8KiB", "--http-host=tracer.test"]);
     let bearer = format!("Authorization: Bearer {}", server.token);
     let own_origin = format!("Origin: http://{}", server.address);
-    let post = |headers: &[&str]| status(&server, "POST /mcp", headers, &weather::initialize());
+    let post = |headers: &[&str]| server.status("POST /mcp", headers, &weather::initialize());
 
     for foreign in [
         "Origin: http://other.test",
@@ -200,7 +177,7 @@ fn http_checks_the_origin_then_the_token_then_the_size() {
             [
                 post(&[foreign]),
                 post(&[foreign, &bearer]),
-                status(&server, "GET /healthz", &[foreign], "")
+                server.status("GET /healthz", &[foreign], "")
             ],
             [403; 3],
             "{foreign}"
@@ -209,15 +186,15 @@ fn http_checks_the_origin_then_the_token_then_the_size() {
     assert_eq!(post(&[]), 401);
     assert_eq!(post(&[&bearer[..bearer.len() - 1]]), 401);
     assert_eq!(post(&["Authorization: Bearer "]), 401);
-    assert_eq!(status(&server, "GET /mcp", &[], ""), 401);
-    assert_eq!(status(&server, "GET /healthz", &[], ""), 200);
-    assert_eq!(status(&server, "GET /other", &[&bearer], ""), 404);
+    assert_eq!(server.status("GET /mcp", &[], ""), 401);
+    assert_eq!(server.status("GET /healthz", &[], ""), 200);
+    assert_eq!(server.status("GET /other", &[&bearer], ""), 404);
     for own in [&own_origin, "Host: localhost", "Host: tracer.test:80", "Host: [::1]:80"] {
         assert_eq!(post(&[own, &bearer]), 200, "{own}");
     }
     let padded = |length: usize| format!("{:length$}", weather::initialize());
     assert_eq!(
-        [8192, 8193].map(|length| status(&server, "POST /mcp", &[&bearer], &padded(length))),
+        [8192, 8193].map(|length| server.status("POST /mcp", &[&bearer], &padded(length))),
         [200, 413]
     );
 

@@ -4,6 +4,8 @@ mod agent;
 mod captures;
 mod guards;
 mod investigations;
+mod limits;
+mod remote;
 mod results;
 mod service;
 mod weather;

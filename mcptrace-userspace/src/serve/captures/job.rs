@@ -105,12 +105,20 @@ impl Job {
 
 /// `host` is one of the operator's, as `[USER@]HOST[:PORT]`.
 fn over_ssh(command: &mut Command, host: &str) {
-    let with_port = host.rsplit_once(':').filter(|(name, _)| !name.contains(':'));
-    command.arg(format!("--host={}", with_port.map_or(host, |(name, _)| name)));
-    command.args(with_port.map(|(_, port)| format!("--port={port}")));
+    let (name, port) = host_and_port(host);
+    command.arg(format!("--host={name}"));
+    command.args(port.map(|port| format!("--port={port}")));
     worker::keep_environment(command, &["HOME", "USER", "SSH_AUTH_SOCK"]);
     // Nobody is there to answer a prompt, so one must fail at once.
     command.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");
+}
+
+/// An IPv6 address that has a port stands in brackets, which ssh does not take.
+fn host_and_port(host: &str) -> (String, Option<&str>) {
+    let split =
+        host.rsplit_once(':').filter(|(name, _)| !name.contains(':') || name.ends_with(']'));
+    let (name, port) = split.map_or((host, None), |(name, port)| (name, Some(port)));
+    (name.replace(['[', ']'], ""), port)
 }
 
 #[cfg(unix)]
@@ -123,4 +131,11 @@ fn launching_user(config: &Config) -> Option<String> {
 #[cfg(not(unix))]
 fn launching_user(_config: &Config) -> Option<String> {
     None
+}
+
+#[test]
+fn a_port_is_told_from_the_end_of_an_ipv6_address() {
+    assert_eq!(host_and_port("me@build:2222"), ("me@build".into(), Some("2222")));
+    assert_eq!(host_and_port("me@[2001:db8::1]:22"), ("me@2001:db8::1".into(), Some("22")));
+    assert_eq!(host_and_port("2001:db8::1"), ("2001:db8::1".into(), None));
 }
