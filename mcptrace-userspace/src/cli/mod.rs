@@ -9,6 +9,7 @@ mod diagnose;
 mod doctor;
 mod dump;
 mod export;
+mod generate;
 mod live;
 mod ps;
 mod remote;
@@ -62,6 +63,7 @@ enum Command {
     Service(service::Args),
     Doctor(doctor::Args),
     Demo(demo::Args),
+    Generate(generate::Args),
 }
 
 /// Runs the command that this process's arguments name.
@@ -81,6 +83,7 @@ pub fn run() -> ExitCode {
         Command::Service(args) => service::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Demo(args) => demo::run(args),
+        Command::Generate(args) => generate::run(args),
     };
     result.unwrap_or_else(|error| fail(&error, 2))
 }

@@ -24,8 +24,10 @@ enum Action {
     ///
     /// The options are those of "mcptrace serve". By default it listens on 127.0.0.1:8931 and keeps its data in
     /// /var/lib/mcptrace.
+    #[command(after_help = "Example:\n  sudo mcptrace service install --allow-dir /srv/cases")]
     Install(Box<Config>),
     /// Stop and remove the unit; the evidence is kept
+    #[command(after_help = "Example:\n  sudo mcptrace service uninstall")]
     Uninstall,
 }
 

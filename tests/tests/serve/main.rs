@@ -5,6 +5,7 @@ mod captures;
 mod guards;
 mod investigations;
 mod limits;
+mod manual;
 mod remote;
 mod results;
 mod service;
