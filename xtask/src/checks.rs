@@ -58,6 +58,9 @@ pub fn lint() -> Result<()> {
     run(ruff().arg("check").arg(paths::root()))?;
     run(ruff().args(["format", "--check"]).arg(paths::root()))?;
     check_scripts()?;
+    run(setup::program("actionlint")?.current_dir(paths::root()))?;
+    let licences = ["--locked", "check", "licenses"];
+    run(setup::program("cargo-deny")?.args(licences).current_dir(paths::root()))?;
     run(cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings"]))?;
     let portable = ["clippy", "--locked", "--workspace", "--all-targets", "--no-default-features"];
     run(cargo().args(portable).args(["--", "-Dwarnings"]))?;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod checks;
+mod dist;
 mod ebpf;
 mod setup;
 mod shell;
@@ -33,6 +34,8 @@ enum Task {
     },
     /// Rebuild the checked-in probe object
     BuildEbpf,
+    /// Build the release archive and the Debian package, in target/dist
+    Dist(dist::Args),
 }
 
 fn main() -> Result<()> {
@@ -44,6 +47,7 @@ fn main() -> Result<()> {
         Task::Setup => setup::run(),
         Task::Bench { filter } => bench::run(filter),
         Task::BuildEbpf => ebpf::build(),
+        Task::Dist(args) => dist::build(args),
     }
 }
 

@@ -123,6 +123,16 @@ pub fn conda(folder: &Path, arguments: &[&str]) -> Result<()> {
     shell::run(create.env("CONDA_OVERRIDE_WIN", "10").args(arguments))
 }
 
+/// A program that is on `PATH`, or else conda-forge's package of the same name.
+pub fn program(name: &str) -> Result<Command> {
+    if which(name).is_some() {
+        return Ok(Command::new(name));
+    }
+    which("micromamba").with_context(|| format!("install {name}, or micromamba to fetch it"))?;
+    step(name, name, |folder| conda(folder, &["--no-deps", name]))?;
+    Ok(Command::new(paths::installed(&format!("{name}/env/bin/{name}"))))
+}
+
 fn go_peer(folder: &Path, source: &Path) -> Result<()> {
     let go = if let Some(go) = which("go") {
         go

@@ -1,0 +1,87 @@
+//! The Debian package.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use mcptrace_tests::paths;
+use tempfile::TempDir;
+
+use super::{DOC, MAN, Release, VERSION, ZSH, set_modes, write};
+use crate::shell::{read, run};
+
+const DESCRIPTION: &str = "\
+tracer and memory scanner for Model Context Protocol traffic
+ mcptrace shows what an AI agent and its Model Context Protocol (MCP) servers
+ said to each other: live, through eBPF, or after an incident, from a Linux or
+ Windows memory image.
+ .
+ Live capture needs root, and Linux 5.17 or later with BTF.";
+
+const TERMS: &str = "\
+mcptrace is under the MIT License, below, or at your choice under the Apache
+License, Version 2.0, which is in /usr/share/common-licenses/Apache-2.0.
+Its embedded eBPF probes are under the MIT License, or at your choice under the
+GNU General Public License, version 2: see /usr/share/common-licenses/GPL-2.
+The notices of the libraries linked into it are in THIRD-PARTY-LICENSES.gz.";
+
+pub fn build(release: &Release) -> Result<PathBuf> {
+    let top = TempDir::new()?;
+    let (root, version) = (top.path().join("root"), VERSION.replace('-', "~"));
+    let (usr, maintainer) = (root.join("usr"), maintainer());
+    release.install(&usr)?;
+    // Debian's zsh keeps the usual folder for the administrator.
+    fs::rename(usr.join(ZSH), usr.join("share/zsh/vendor-completions"))?;
+
+    let mit = fs::read_to_string(paths::root().join("LICENSE-MIT"))?;
+    write(&usr.join(DOC).join("copyright"), format!("{TERMS}\n\n{mit}"))?;
+    let date = read(Command::new("date").args(["-uR", &format!("--date=@{}", release.time)]))?;
+    let entry = format!("mcptrace ({version}) unstable; urgency=medium\n\n  * Release {VERSION}.");
+    write(&usr.join(DOC).join("changelog"), format!("{entry}\n\n -- {maintainer}  {date}"))?;
+    let mut gzip = Command::new("gzip");
+    gzip.arg("-9nr").arg(usr.join(MAN)).args(["changelog", "THIRD-PARTY-LICENSES"]);
+    run(gzip.current_dir(usr.join(DOC)))?;
+
+    let in_root = |script| read(Command::new("sh").args(["-c", script]).current_dir(&root));
+    let size = in_root("du -sk --apparent-size usr | cut -f1")?;
+    let control = format!(
+        "Package: mcptrace\nVersion: {version}\nArchitecture: amd64\nMaintainer: {maintainer}\n\
+         Installed-Size: {}\nDepends: {}\nSuggests: openssh-client, sudo\nSection: admin\n\
+         Priority: optional\nDescription: {DESCRIPTION}\n",
+        size.trim(),
+        libraries(top.path(), &release.binary)?,
+    );
+    write(&root.join("DEBIAN/control"), control)?;
+    write(
+        &root.join("DEBIAN/md5sums"),
+        in_root("find usr -type f | LC_ALL=C sort | xargs md5sum")?,
+    )?;
+    set_modes(&root, &usr)?;
+
+    let deb = release.folder.join(format!("mcptrace_{version}_amd64.deb"));
+    let mut pack = Command::new("dpkg-deb");
+    pack.args(["--root-owner-group", "-Zxz", "--build"]).arg(&root).arg(&deb);
+    read(pack.env("SOURCE_DATE_EPOCH", &release.time))?;
+    Ok(deb)
+}
+
+/// Whoever builds the package, by the variables that Debian's own tools read.
+fn maintainer() -> String {
+    let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
+    let name = set("DEBFULLNAME").unwrap_or_else(|| "The mcptrace authors".into());
+    match set("DEBEMAIL") {
+        Some(address) => format!("{name} <{address}>"),
+        None => name,
+    }
+}
+
+/// The packages, with their least versions, that hold the symbols that the binary needs.
+fn libraries(scratch: &Path, binary: &Path) -> Result<String> {
+    // The tool runs only in what looks like a source package.
+    write(&scratch.join("debian/control"), "")?;
+    let found = read(Command::new("dpkg-shlibdeps").arg("-O").arg(binary).current_dir(scratch))
+        .context("the package is built with Debian's dpkg-dev")?;
+    let (_, libraries) = found.trim_end().split_once("Depends=").context("no library was found")?;
+    Ok(libraries.into())
+}
