@@ -4,7 +4,7 @@ use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(live)");
+    println!("cargo::rustc-check-cfg=cfg(live, fuzzing)");
     let is = |name: &str, value: &str| env::var(name).is_ok_and(|found| found == value);
     if is("CARGO_FEATURE_LIVE", "1")
         && is("CARGO_CFG_TARGET_OS", "linux")

@@ -5,7 +5,7 @@
 //! body, and [`run`] is all that it offers.
 
 #![cfg_attr(
-    not(live),
+    any(not(live), fuzzing),
     allow(
         dead_code,
         unused_imports,
@@ -19,6 +19,10 @@ mod cli;
 mod code;
 mod dump;
 mod evidence;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+#[cfg(all(test, live, not(fuzzing)))]
+mod fuzzing;
 #[cfg(live)]
 mod live;
 mod output;
@@ -27,4 +31,6 @@ mod procfs;
 mod protocol;
 mod serve;
 
+// Without it, a build for the fuzzers compiles only what they reach.
+#[cfg(not(fuzzing))]
 pub use cli::run;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use mcptrace_tests::paths;
 
 use crate::shell::{self, cargo, run};
-use crate::{ebpf, setup};
+use crate::{ebpf, fuzz, setup};
 
 pub fn test(arguments: &[String]) -> Result<()> {
     setup::run()?;
@@ -64,6 +64,7 @@ pub fn lint() -> Result<()> {
     run(cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings"]))?;
     let portable = ["clippy", "--locked", "--workspace", "--all-targets", "--no-default-features"];
     run(cargo().args(portable).args(["--", "-Dwarnings"]))?;
+    fuzz::lint()?;
     ebpf::lint()
 }
 

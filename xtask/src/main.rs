@@ -4,6 +4,7 @@ mod bench;
 mod checks;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod setup;
 mod shell;
 
@@ -32,6 +33,14 @@ enum Task {
         /// Only the rows whose AREA/ROW name contains this
         filter: Option<String>,
     },
+    /// Fuzz one parser, or each in turn
+    Fuzz {
+        /// A file of fuzz/targets, without its extension
+        target: Option<String>,
+        /// How long each target runs
+        #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
+    },
     /// Rebuild the checked-in probe object
     BuildEbpf,
     /// Build the release archive and the Debian package, in target/dist
@@ -46,6 +55,7 @@ fn main() -> Result<()> {
         Task::Wine => checks::wine(),
         Task::Setup => setup::run(),
         Task::Bench { filter } => bench::run(filter),
+        Task::Fuzz { target, seconds } => fuzz::run(target, seconds),
         Task::BuildEbpf => ebpf::build(),
         Task::Dist(args) => dist::build(args),
     }

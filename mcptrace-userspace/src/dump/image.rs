@@ -56,7 +56,7 @@ impl Image {
         Ok(Self::survey(description, container, memory, options))
     }
 
-    fn survey(
+    pub fn survey(
         description: Description,
         mut container: Container,
         memory: Memory,
@@ -141,7 +141,7 @@ fn read_file(
     ensure!(!file.metadata()?.is_dir(), "it is a folder; name the image files in it");
     // A block device has a size that only a seek shows.
     let size = file.seek(SeekFrom::End(0)).context("it has no size; save it to a file")?;
-    let file = Arc::new(file);
+    let file: Arc<dyn Source> = Arc::new(file);
     let container = formats::read(&file, size)?;
     description.size = Some(size);
     description.sha256 = options.hash.then(|| hash(&*file, size, options)).flatten();

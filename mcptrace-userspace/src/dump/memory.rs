@@ -214,7 +214,7 @@ impl Space for Stitched<'_> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl Memory {
     /// These bytes, from address 0.
     pub fn flat(bytes: Vec<u8>) -> Self {

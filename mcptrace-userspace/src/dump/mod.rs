@@ -8,6 +8,8 @@
 mod carve;
 mod collect;
 mod formats;
+#[cfg(any(fuzzing, all(test, live)))]
+pub mod fuzzing;
 mod image;
 mod linux;
 mod machine;

@@ -43,7 +43,7 @@ impl Source for File {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl Source for Vec<u8> {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> usize {
         let mut rest = self.get(offset as usize..).unwrap_or_default();

@@ -3,7 +3,6 @@
 //! A frame holds 64 KiB at most and stands alone, so an index of the frames gives random access.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io::Read;
 use std::sync::{Arc, Mutex};
 
@@ -18,7 +17,7 @@ const MAX_FRAME: u64 = 1 << 16;
 /// Frames kept unpacked, for the small reads of page tables and kernel structures.
 const CACHED: usize = 256;
 
-pub fn read(file: &Arc<File>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
+pub fn read(file: &Arc<dyn Source>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
     if !head.starts_with(MAGIC) {
         return Ok(None);
     }
@@ -54,7 +53,7 @@ struct Frame {
 
 /// The unpacked bytes of all the ranges, one after another.
 struct Frames {
-    file: Arc<File>,
+    file: Arc<dyn Source>,
     index: Vec<Frame>,
     size: u64,
     cache: Mutex<VecDeque<(u64, Arc<Vec<u8>>)>>,
@@ -67,7 +66,7 @@ impl Frames {
         while self.size < end {
             // A type, a size, a checksum, and for packed data its unpacked size as a varint.
             let mut head = [0; 13];
-            Source::read_at(&*self.file, *at, &mut head);
+            self.file.read_at(*at, &mut head);
             let packed = 4 + number(&head, 1, 3)?;
             let unpacked = match head[0] {
                 0 => snap::raw::decompress_len(&head[8..]).ok()? as u64,
@@ -97,7 +96,7 @@ impl Frames {
             return Some(bytes.clone());
         }
         let mut packed = vec![0; frame.packed as usize];
-        Source::read_at(&*self.file, frame.offset, &mut packed);
+        self.file.read_at(frame.offset, &mut packed);
         let mut bytes = Vec::with_capacity(MAX_FRAME as usize);
         snap::read::FrameDecoder::new(STREAM_START.chain(&packed[..]))
             .read_to_end(&mut bytes)

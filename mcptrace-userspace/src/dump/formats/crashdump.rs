@@ -1,6 +1,5 @@
 //! 64-bit Windows crash dumps: a header, a description of the physical pages that are present, then those pages.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
@@ -20,7 +19,7 @@ const DUMP_TYPE: usize = 0xf98;
 const MAX_BITMAP: u64 = 256 << 20;
 const ADVICE: &str = "take a complete memory dump, or use DumpIt or WinPmem";
 
-pub fn read(file: &Arc<File>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
+pub fn read(file: &Arc<dyn Source>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
     ensure!(
         !head.starts_with(b"PAGEDUMP"),
         "it is a crash dump of 32-bit Windows, which is not supported; \

@@ -1,13 +1,13 @@
 //! ELF cores: of a process (gcore, the kernel), or of a machine (QEMU, libvirt, VirtualBox, `/proc/vmcore`).
 
-use std::fs::File;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use object::LittleEndian;
-use object::elf::{ELFCLASS64, ET_CORE, FileHeader32, FileHeader64, NT_PRPSINFO, PT_LOAD, PT_NOTE};
-use object::read::ReadCache;
-use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
+use object::elf::{
+    ELFCLASS64, ET_CORE, FileHeader32, FileHeader64, NT_PRPSINFO, PN_XNUM, PT_LOAD, PT_NOTE,
+};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 
 use super::{Addresses, Container, MAX_RUNS};
 use crate::dump::memory::Run;
@@ -19,13 +19,13 @@ const MAX_NOTES: u64 = 16 << 20;
 /// Where x86-64 Linux maps its own image.
 const KERNEL_TEXT: u64 = 0xffff_ffff_8000_0000;
 
-pub fn read(file: &Arc<File>, _size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
+pub fn read(file: &Arc<dyn Source>, _size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
     if !head.starts_with(b"\x7fELF") || number(head, 16, 2) != Some(ET_CORE.into()) {
         return Ok(None);
     }
     let container = match head[4] {
-        ELFCLASS64 => parse::<FileHeader64<LittleEndian>>(file),
-        _ => parse::<FileHeader32<LittleEndian>>(file),
+        ELFCLASS64 => parse::<FileHeader64<LittleEndian>>(&**file, head),
+        _ => parse::<FileHeader32<LittleEndian>>(&**file, head),
     };
     container.context("its ELF headers are cut or damaged; copy it again").map(Some)
 }
@@ -36,17 +36,41 @@ struct Notes {
     of_machine: bool,
 }
 
-fn parse<Elf: FileHeader<Endian = LittleEndian>>(file: &File) -> anyhow::Result<Container> {
-    let (data, endian) = (ReadCache::new(file), LittleEndian);
-    let header = Elf::parse(&data)?;
-    ensure!(header.phnum(endian, &data)? <= MAX_RUNS, "too many segments");
-    let segments = header.program_headers(endian, &data)?;
+fn segments<Elf: FileHeader<Endian = LittleEndian>>(
+    file: &dyn Source,
+    header: &Elf,
+) -> Option<Vec<Elf::ProgramHeader>> {
+    let endian = LittleEndian;
+    let count = match header.e_phnum(endian) {
+        // A count that does not fit its field is in the first section header.
+        PN_XNUM => {
+            let first = table::<Elf::SectionHeader>(file, header.e_shoff(endian).into(), 1)?;
+            first[0].sh_info(endian) as usize
+        }
+        count => count.into(),
+    };
+    let is_usual = usize::from(header.e_phentsize(endian)) == size_of::<Elf::ProgramHeader>();
+    (is_usual && count <= MAX_RUNS).then(|| table(file, header.e_phoff(endian).into(), count))?
+}
+
+fn table<T: object::Pod>(file: &dyn Source, offset: u64, count: usize) -> Option<Vec<T>> {
+    let mut bytes = vec![0; count * size_of::<T>()];
+    (offset != 0 && file.read_at(offset, &mut bytes) == bytes.len()).then_some(())?;
+    Some(object::pod::slice_from_all_bytes(&bytes).ok()?.to_vec())
+}
+
+fn parse<Elf: FileHeader<Endian = LittleEndian>>(
+    file: &dyn Source,
+    head: &[u8],
+) -> Option<Container> {
+    let endian = LittleEndian;
+    let segments = segments(file, Elf::parse(head).ok()?)?;
     let of_type = |kind| segments.iter().filter(move |segment| segment.p_type(endian) == kind);
     let mut notes = Notes::default();
     for segment in of_type(PT_NOTE).take(16) {
         let (offset, size) = segment.file_range(endian);
         let mut bytes = vec![0; size.min(MAX_NOTES) as usize];
-        let count = Source::read_at(file, offset, &mut bytes);
+        let count = file.read_at(offset, &mut bytes);
         notes.read::<Elf>(&bytes[..count], segment.p_align(endian));
     }
     let has_physical = of_type(PT_LOAD).any(|segment| segment.p_paddr(endian).into() != 0);
@@ -69,7 +93,7 @@ fn parse<Elf: FileHeader<Endian = LittleEndian>>(file: &File) -> anyhow::Result<
     text.retain(|text| !runs.iter().any(|run| holds(run, text)));
     runs.extend(text);
     if is_machine {
-        return Ok(Container::new("elf", Addresses::Physical, runs));
+        return Some(Container::new("elf", Addresses::Physical, runs));
     }
     let is_anonymous = notes.process.is_none();
     let mut container =
@@ -77,7 +101,7 @@ fn parse<Elf: FileHeader<Endian = LittleEndian>>(file: &File) -> anyhow::Result<
     container.gaps.extend(is_anonymous.then(|| {
         Gap::new("process_unknown", "the note that names the core's process is missing or cut off")
     }));
-    Ok(container)
+    Some(container)
 }
 
 impl Notes {

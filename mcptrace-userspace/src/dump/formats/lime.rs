@@ -1,6 +1,5 @@
 //! LiME, which AVML also writes: each range of physical memory follows a header of its own.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use super::{Addresses, Container, MAX_RUNS};
@@ -12,7 +11,7 @@ use crate::evidence::Gap;
 const MAGIC: &[u8] = b"EMiL\x01\0\0\0";
 pub const HEADER: u64 = 32;
 
-pub fn read(file: &Arc<File>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
+pub fn read(file: &Arc<dyn Source>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
     if !head.starts_with(MAGIC) {
         return Ok(None);
     }

@@ -1,6 +1,5 @@
 //! Minidumps: the memory of one Windows process, from Task Manager, ProcDump or `MiniDumpWriteDump`.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use ::minidump::format::{
@@ -25,12 +24,12 @@ const WITH_HEAP: u64 = 0x2 | 0x200;
 
 type Dump<'a> = Minidump<'a, &'a [u8]>;
 
-pub fn read(file: &Arc<File>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
+pub fn read(file: &Arc<dyn Source>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
     if !head.starts_with(MAGIC) {
         return Ok(None);
     }
     let mut bytes = vec![0; size.min(MAX_STREAM_BYTES) as usize];
-    let count = Source::read_at(&**file, 0, &mut bytes);
+    let count = file.read_at(0, &mut bytes);
     Ok(Some(parse(&bytes[..count]).unwrap_or_else(|| {
         let whole = Run { address: 0, length: size, offset: 0 };
         let mut container = Container::new("minidump", Addresses::Offsets, vec![whole]);

@@ -7,7 +7,6 @@ mod lime;
 mod minidump;
 mod unsupported;
 
-use std::fs::File;
 use std::sync::Arc;
 
 use anyhow::{bail, ensure};
@@ -87,16 +86,17 @@ impl Container {
 }
 
 /// Reads a container of `size` bytes, given its first page; `None` if it is not of this format.
-type Format = fn(file: &Arc<File>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>>;
+type Format =
+    fn(file: &Arc<dyn Source>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>>;
 
 const FORMATS: [Format; 5] = [elf::read, lime::read, avml::read, minidump::read, crashdump::read];
 /// A container with more runs than this is hostile, and a list of them would fill the heap.
 const MAX_RUNS: usize = 1 << 20;
 
 /// Reads a file as the container that it is, or else as raw bytes.
-pub fn read(file: &Arc<File>, size: u64) -> anyhow::Result<Container> {
+pub fn read(file: &Arc<dyn Source>, size: u64) -> anyhow::Result<Container> {
     let mut head = [0; 4096];
-    let count = Source::read_at(&**file, 0, &mut head);
+    let count = file.read_at(0, &mut head);
     let head = &head[..count];
     ensure!(!head.is_empty(), "nothing can be read from it; name a memory image or a core file");
     for format in FORMATS {
@@ -141,9 +141,7 @@ mod tests {
     }
 
     fn memory(bytes: &[u8]) -> anyhow::Result<Memory> {
-        let (mut file, size) = (tempfile::tempfile()?, bytes.len() as u64);
-        file.write_all(bytes)?;
-        let file = Arc::new(file);
+        let (file, size): (Arc<dyn Source>, _) = (Arc::new(bytes.to_vec()), bytes.len() as u64);
         read(&file, size)?.take_memory(file, size)
     }
 

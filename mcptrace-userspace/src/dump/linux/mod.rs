@@ -6,10 +6,10 @@
 
 mod files;
 mod isf;
-mod kallsyms;
+pub(super) mod kallsyms;
 mod kernel;
 mod passwd;
-mod placement;
+pub(super) mod placement;
 mod tasks;
 
 use std::collections::BTreeSet;

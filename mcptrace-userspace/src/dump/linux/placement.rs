@@ -50,7 +50,7 @@ impl Placement {
         }))
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         text.contains("NUMBER(phys_base)=").then_some(())?;
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         let entries = pairs.map(|(key, value)| (key.into(), value.into())).collect();

@@ -1,0 +1,10 @@
+//! The fuzzers' checks of memory images: see [`crate::fuzzing`].
+
+mod containers;
+mod kallsyms;
+mod paging;
+mod samples;
+
+pub use containers::{AVML, CRASHDUMP, ELF, LIME, MINIDUMP};
+pub use kallsyms::KALLSYMS;
+pub use paging::PAGING;
