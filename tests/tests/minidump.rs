@@ -63,6 +63,25 @@ fn both_kinds_of_memory_list_give_messages_with_their_addresses() {
 }
 
 #[test]
+fn the_directory_and_the_streams_may_follow_the_memory() {
+    let mut bytes = built(true);
+    let (far, directory) = (40u32 << 20, 32..68);
+    let mut moved = bytes.clone();
+    // Each entry of the directory ends with the offset of its stream.
+    for entry in moved[directory.clone()].chunks_mut(12) {
+        let offset = u32::from_le_bytes(entry[8..].try_into().unwrap());
+        entry[8..].copy_from_slice(&(far + offset).to_le_bytes());
+    }
+    bytes[12..16].copy_from_slice(&(far + 32).to_le_bytes());
+    bytes[directory].fill(0);
+    bytes.resize(far as usize, 0);
+    bytes.extend(moved);
+    let records = run("dump", &bytes).ok().records();
+    assert_eq!(found(&records)[1], json!([sha256(REQUEST), 4240, "0x7ffe0fe0", "utf-8"]));
+    assert_eq!(reasons(&records), &json!([]));
+}
+
+#[test]
 fn memory_that_is_listed_twice_is_no_damage() {
     let bytes = REPLY.as_bytes();
     let ranges = [(0x1010, &bytes[16..]), (0x1000, &bytes[..30]), (0x1004, &bytes[4..8])];

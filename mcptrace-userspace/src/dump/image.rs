@@ -12,7 +12,7 @@ use super::formats::{self, Addresses, Container};
 use super::machine::Machine;
 use super::memory::{Memory, PAGE};
 use super::pages::PageSet;
-use super::source::Source;
+use super::source::{ImageFile, Source};
 use super::{Input, Options, linux, sweep, windows};
 use crate::evidence::memory::Input as Description;
 use crate::evidence::{Digest, Gap, Process};
@@ -26,13 +26,17 @@ pub struct Image {
     pub machine: Machine,
     /// The pages that hold an anchor.
     pub marked: PageSet,
-    pub gaps: Vec<Gap>,
+    gaps: Vec<Gap>,
+    /// The bytes that the sweep could not read.
+    unreadable: u64,
+    /// `None` for a running process.
+    file: Option<Arc<ImageFile>>,
 }
 
 impl Image {
     pub fn open(input: Input, options: &Options) -> anyhow::Result<Self> {
-        let mut description = Description { path: input.name(), ..Description::default() };
-        let (mut container, source) = match input {
+        let description = Description { path: input.name(), ..Description::default() };
+        match input {
             Input::Path(path) => {
                 // Opening a pipe would wait for its writer.
                 let is_stream = path.metadata().is_ok_and(|found| is_stream(&found));
@@ -42,18 +46,37 @@ impl Image {
                 );
                 let file = File::open(path)
                     .map_err(|error| anyhow::anyhow!("{error}; check its name and permissions"))?;
-                read_file(file, &mut description, options)?
+                Self::of_file(file, description, options)
             }
-            Input::File { file, .. } => read_file(file, &mut description, options)?,
+            Input::File { file, .. } => Self::of_file(file, description, options),
             #[cfg(live)]
-            Input::Running(pid) => super::running::read(pid)?,
+            Input::Running(pid) => {
+                let (mut container, source) = super::running::read(pid)?;
+                let memory = container.take_memory(source, u64::MAX)?;
+                Ok(Self::survey(description, container, memory, options))
+            }
             #[cfg(not(live))]
             Input::Running(_) => anyhow::bail!(
                 "this build cannot read running processes; take a core or a minidump, and name that file"
             ),
-        };
-        let memory = container.take_memory(source, description.size.unwrap_or(u64::MAX))?;
-        Ok(Self::survey(description, container, memory, options))
+        }
+    }
+
+    fn of_file(
+        mut file: File,
+        mut description: Description,
+        options: &Options,
+    ) -> anyhow::Result<Self> {
+        ensure!(!file.metadata()?.is_dir(), "it is a folder; name the image files in it");
+        // A block device has a size that only a seek shows.
+        let size = file.seek(SeekFrom::End(0)).context("it has no size; save it to a file")?;
+        let file = Arc::new(ImageFile::new(file, size));
+        let source: Arc<dyn Source> = file.clone();
+        let mut container = formats::read(&source, size)?;
+        description.size = Some(size);
+        description.sha256 = options.hash.then(|| hash(&*source, size, options)).flatten();
+        let memory = container.take_memory(source, size)?;
+        Ok(Self { file: Some(file), ..Self::survey(description, container, memory, options) })
     }
 
     pub fn survey(
@@ -65,13 +88,6 @@ impl Image {
         let is_process = matches!(container.addresses, Addresses::Virtual(_));
         let signs = if is_process { Vec::new() } else { [linux::SIGNS, windows::SIGNS].concat() };
         let found = sweep::sweep(&memory, &signs, options);
-        if found.unreadable > 0 {
-            let detail =
-                "part of it could not be read: it is damaged, or it shrank during the scan";
-            container
-                .gaps
-                .push(Gap { bytes: Some(found.unreadable), ..Gap::new("unreadable", detail) });
-        }
         let machine = (!is_process && found.skipped == 0)
             .then(|| read_system(&memory, &mut container, &found.signs, options));
         let description = Description {
@@ -89,6 +105,8 @@ impl Image {
             machine: Machine::default(),
             marked: found.marked,
             gaps,
+            unreadable: found.unreadable,
+            file: None,
         };
         if let Some(machine) = machine.flatten() {
             image.adopt(machine);
@@ -116,6 +134,15 @@ impl Image {
         self.machine = machine;
     }
 
+    /// What has been missed so far. A read can fail at any time, also of a page that the sweep has read.
+    pub fn gaps(&self) -> impl Iterator<Item = Gap> {
+        let bytes = (self.unreadable > 0).then_some(self.unreadable);
+        let has_failed = bytes.is_some() || self.file.as_deref().is_some_and(ImageFile::has_failed);
+        let detail = "part of it could not be read: it is damaged, or it shrank during the scan";
+        let failure = has_failed.then(|| Gap { bytes, ..Gap::new("unreadable", detail) });
+        self.gaps.iter().cloned().chain(failure)
+    }
+
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         let own = if let Addresses::Virtual(process) = &self.addresses {
             process.as_deref()
@@ -131,21 +158,6 @@ fn is_stream(found: &std::fs::Metadata) -> bool {
     return std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type());
     #[cfg(not(unix))]
     return !found.is_file() && !found.is_dir();
-}
-
-fn read_file(
-    mut file: File,
-    description: &mut Description,
-    options: &Options,
-) -> anyhow::Result<(Container, Arc<dyn Source>)> {
-    ensure!(!file.metadata()?.is_dir(), "it is a folder; name the image files in it");
-    // A block device has a size that only a seek shows.
-    let size = file.seek(SeekFrom::End(0)).context("it has no size; save it to a file")?;
-    let file: Arc<dyn Source> = Arc::new(file);
-    let container = formats::read(&file, size)?;
-    description.size = Some(size);
-    description.sha256 = options.hash.then(|| hash(&*file, size, options)).flatten();
-    Ok((container, file))
 }
 
 /// `None` unless all of the file was read.

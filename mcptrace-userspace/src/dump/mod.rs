@@ -205,18 +205,34 @@ impl<'a> Scan<'a> {
         for image in &self.images {
             let missed = resolve::resolve(image, options, &mut collector)?;
             let input = Some(&image.description.path);
-            gaps.extend(
-                image
-                    .gaps
-                    .iter()
-                    .cloned()
-                    .chain(missed)
-                    .map(|gap| Gap { input: input.cloned(), ..gap }),
-            );
+            gaps.extend(image.gaps().chain(missed).map(|gap| Gap { input: input.cloned(), ..gap }));
         }
         if options.is_stopped() {
             gaps.push(Gap::new("interrupted", "the scan was stopped before its end; run it again"));
         }
         collector.finish(gaps)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::evidence::Record;
+    use crate::protocol::cases::{REPLY, REQUEST};
+
+    #[test]
+    fn an_image_that_is_cut_after_the_sweep_has_a_gap() {
+        let (mut file, options) = (tempfile::NamedTempFile::new().unwrap(), Options::default());
+        file.write_all(&[REQUEST, &[0; 8192], REPLY].concat()).unwrap();
+        let scan = Scan::open(vec![Input::Path(file.path().into())], &options).unwrap();
+        file.as_file().set_len(4096).unwrap();
+        let mut records = Vec::new();
+        scan.run(&mut records).unwrap();
+        let [_, Record::Message(message), Record::Gap(gap)] = &records[..] else {
+            panic!("{records:?}")
+        };
+        assert_eq!((message.bytes(), &*gap.reason), (REQUEST, "unreadable"));
     }
 }

@@ -34,6 +34,8 @@ enum Entry {
     Page(u64),
     PagedOut,
     Unmapped,
+    /// One that the processor would refuse.
+    Invalid,
 }
 
 /// What a walk meets.
@@ -43,7 +45,7 @@ pub enum Step {
     PagedOut(u64),
     /// A table is about to be read. Break here to bound the walk.
     Table,
-    /// A table is not in the image, or is used twice, as in a cycle.
+    /// A table is not in the image, has an invalid entry, or is used twice, as in a cycle.
     BadTable,
 }
 
@@ -64,10 +66,10 @@ impl PageTables {
             },
         };
         let address = entry & self.address_bits;
-        if level == 1 || (level <= 3 && entry & LARGE != 0) {
-            Entry::Page(address & !(span(level) - 1))
-        } else {
-            Entry::Table(address)
+        match (level, entry & LARGE != 0) {
+            (1, _) | (2 | 3, true) => Entry::Page(address & !(span(level) - 1)),
+            (_, true) => Entry::Invalid,
+            (_, false) => Entry::Table(address),
         }
     }
 
@@ -83,7 +85,7 @@ impl PageTables {
                 Entry::Page(backing) => {
                     return Some(Mapping { address: address & !(length - 1), length, backing });
                 }
-                Entry::PagedOut | Entry::Unmapped => break,
+                Entry::PagedOut | Entry::Unmapped | Entry::Invalid => break,
             }
         }
         None
@@ -121,6 +123,7 @@ impl<B> Walk<'_, B> {
                     (self.visit)(Step::Mapped(Mapping { address, length, backing }))?;
                 }
                 Entry::PagedOut => (self.visit)(Step::PagedOut(length))?,
+                Entry::Invalid => (self.visit)(Step::BadTable)?,
                 Entry::Unmapped => {}
             }
         }

@@ -170,7 +170,7 @@ impl Resolver<'_, '_> {
         } else if bad_tables > 0 {
             gap(
                 "page_tables_damaged",
-                format!("{bad_tables} of its page tables are absent or in a cycle"),
+                format!("{bad_tables} of its page tables are absent, invalid or in a cycle"),
                 None,
             );
         }

@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Bytes that any thread can read at any offset.
 pub trait Source: Send + Sync {
@@ -40,6 +41,33 @@ impl Source for File {
             }
         }
         done
+    }
+}
+
+/// The file of an image, which notes any read that fails within the size that it had when it was opened.
+pub struct ImageFile {
+    file: File,
+    size: u64,
+    has_failed: AtomicBool,
+}
+
+impl ImageFile {
+    pub fn new(file: File, size: u64) -> Self {
+        Self { file, size, has_failed: AtomicBool::new(false) }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Relaxed)
+    }
+}
+
+impl Source for ImageFile {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> usize {
+        let count = self.file.read_at(offset, buffer);
+        if count < buffer.len() && offset.saturating_add(count as u64) < self.size {
+            self.has_failed.store(true, Relaxed);
+        }
+        count
     }
 }
 

@@ -1,6 +1,7 @@
 //! HTTP/1 and HTTP/2, through the wire decoder. An input is either a script of calls, which no split may change, or a
 //! body, which must give the same messages however it is carried.
 
+use std::collections::HashSet;
 use std::io::Write;
 
 use super::framing::check_message;
@@ -91,10 +92,23 @@ fn check(input: &[u8]) -> usize {
     let is_damaged = |(_, piece): &(usize, Piece)| {
         matches!(piece, Piece::Http(_, Part::Missed("bad_encoding" | "message_too_large", _)))
     };
-    if !whole.iter().chain(&split).any(is_damaged) {
+    if !whole.iter().chain(&split).any(is_damaged) && !is_guessed(&whole) && !is_guessed(&split) {
         assert_eq!(messages(&split), messages(&whole), "a split changes no message");
     }
     messages(&whole).len()
+}
+
+/// Whether a body has no media type. Its form is then told by how a piece begins.
+fn is_guessed(pieces: &Pieces) -> bool {
+    let mut typed = HashSet::new();
+    pieces.iter().any(|(way, piece)| match piece {
+        Piece::Http(key, Part::Head(head)) => {
+            typed.extend(head.header("content-type").map(|_| (way, key)));
+            false
+        }
+        Piece::Http(key, Part::Frame(_)) => !typed.contains(&(way, key)),
+        _ => false,
+    })
 }
 
 fn check_body(way: u8, body: &[u8], seed: u8) -> usize {

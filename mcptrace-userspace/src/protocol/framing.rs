@@ -10,7 +10,7 @@ const BOM: &[u8] = b"\xef\xbb\xbf";
 /// A line of noise is passed on in pieces of about this size.
 const MAX_NOISE: usize = 64 << 10;
 /// How many times over a byte may be scanned in search of a message inside broken JSON.
-const RESCANS: usize = 8;
+const RESCANS: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -87,7 +87,9 @@ pub struct Framer {
     header: bool,
     /// Spacing that no frame accounts for yet.
     spacing: u64,
-    rescan_credit: usize,
+    /// The bytes of the stream before `buffer`, and the bytes that have been scanned again.
+    passed: u64,
+    rescanned: u64,
 }
 
 impl Framer {
@@ -105,7 +107,8 @@ impl Framer {
             broken: false,
             header: false,
             spacing: 0,
-            rescan_credit: 0,
+            passed: 0,
+            rescanned: 0,
         }
     }
 
@@ -127,7 +130,6 @@ impl Framer {
 
     pub fn push(&mut self, bytes: &[u8], emit: Emit) {
         self.buffer.extend_from_slice(bytes);
-        self.rescan_credit = self.rescan_credit.saturating_add(bytes.len() * RESCANS);
         self.run(emit);
         if matches!(self.state, State::Seek) && self.at - self.start > MAX_NOISE {
             self.text(self.at, emit);
@@ -248,8 +250,10 @@ impl Framer {
     /// The value that opened at `begin` is broken. A message may still begin inside it.
     fn retry(&mut self, begin: usize) {
         self.broken |= self.opens_line(begin) && opens_message(&self.buffer[begin..self.at]);
-        if let Some(credit) = self.rescan_credit.checked_sub(self.at - begin) {
-            self.rescan_credit = credit;
+        // Only the bytes up to here earn a rescan: how many more have come depends on the split.
+        let rescanned = self.rescanned + (self.at - begin) as u64;
+        if rescanned / RESCANS <= self.passed + self.at as u64 {
+            self.rescanned = rescanned;
             self.at = begin + 1;
         }
         self.state = State::Seek;
@@ -401,6 +405,7 @@ impl Framer {
         let done = std::mem::take(&mut self.start);
         self.buffer.drain(..done);
         self.at -= done;
+        self.passed += done as u64;
         match &mut self.state {
             State::Value(begin) => *begin -= done,
             State::After { begin, end, .. } => (*begin, *end) = (*begin - done, *end - done),

@@ -203,7 +203,9 @@ impl<'a> Carver<'a> {
             let fed = self.text.len();
             let left = reach.saturating_sub(fed as u64);
             // Most candidates are short, so the steps start small.
-            let units = ((fed - base) as u64).clamp(128, 1 << 16).min(left);
+            let step = ((fed - base) as u64).clamp(128, 1 << 16);
+            // The limit is on UTF-8, of which a wide unit gives up to four bytes.
+            let units = step.min(if width == Width::One { left } else { left.div_ceil(4) });
             let until = at.saturating_add(units * width.bytes());
             at = self.reader.append(at, until, width, &mut self.text);
             let (accepted, how) = match self.scanner.feed(&self.text[fed..]) {

@@ -76,7 +76,10 @@ impl Frames {
             };
             // Tiny frames would make the index larger than the file's own data warrants.
             let is_sparse = self.index.len() as u64 > MAX_RUNS as u64 + self.size / 4096;
-            if *at + packed > file_size || unpacked > MAX_FRAME.min(end - self.size) || is_sparse {
+            let is_oversized = unpacked > MAX_FRAME.min(end - self.size)
+                || (unpacked > 0
+                    && packed > 8 + snap::raw::max_compress_len(MAX_FRAME as usize) as u64);
+            if *at + packed > file_size || is_oversized || is_sparse {
                 return None;
             }
             if unpacked > 0 {

@@ -73,13 +73,14 @@ impl Pages {
     fn add(&mut self, first: u64, count: u64) -> Option<()> {
         let (address, length) = (first.checked_mul(PAGE)?, count.checked_mul(PAGE)?);
         address.checked_add(length)?;
+        let next = self.offset.checked_add(length)?;
         let has_room = self.runs.len() < MAX_RUNS;
         match self.runs.last_mut() {
             Some(last) if self.left_out == 0 && last.end() == address => last.length += length,
             _ if has_room => self.runs.push(Run { address, length, offset: self.offset }),
             _ => self.left_out += length,
         }
-        self.offset = self.offset.checked_add(length)?;
+        self.offset = next;
         Some(())
     }
 }

@@ -19,13 +19,17 @@ const MAX_NOTES: u64 = 16 << 20;
 /// Where x86-64 Linux maps its own image.
 const KERNEL_TEXT: u64 = 0xffff_ffff_8000_0000;
 
-pub fn read(file: &Arc<dyn Source>, _size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
+pub fn read(file: &Arc<dyn Source>, size: u64, head: &[u8]) -> anyhow::Result<Option<Container>> {
     if !head.starts_with(b"\x7fELF") || number(head, 16, 2) != Some(ET_CORE.into()) {
         return Ok(None);
     }
+    // Xen's cores keep memory in sections, and have no segments. They can still be carved as raw bytes.
+    if number(head, if head[4] == ELFCLASS64 { 56 } else { 44 }, 2) == Some(0) {
+        return Ok(None);
+    }
     let container = match head[4] {
-        ELFCLASS64 => parse::<FileHeader64<LittleEndian>>(&**file, head),
-        _ => parse::<FileHeader32<LittleEndian>>(&**file, head),
+        ELFCLASS64 => parse::<FileHeader64<LittleEndian>>(&**file, size, head),
+        _ => parse::<FileHeader32<LittleEndian>>(&**file, size, head),
     };
     container.context("its ELF headers are cut or damaged; copy it again").map(Some)
 }
@@ -38,19 +42,26 @@ struct Notes {
 
 fn segments<Elf: FileHeader<Endian = LittleEndian>>(
     file: &dyn Source,
+    size: u64,
     header: &Elf,
 ) -> Option<Vec<Elf::ProgramHeader>> {
     let endian = LittleEndian;
+    let (start, entry) = (header.e_phoff(endian).into(), size_of::<Elf::ProgramHeader>() as u64);
     let count = match header.e_phnum(endian) {
         // A count that does not fit its field is in the first section header.
-        PN_XNUM => {
-            let first = table::<Elf::SectionHeader>(file, header.e_shoff(endian).into(), 1)?;
-            first[0].sh_info(endian) as usize
-        }
+        PN_XNUM => match table::<Elf::SectionHeader>(file, header.e_shoff(endian).into(), 1) {
+            Some(first) => first[0].sh_info(endian).into(),
+            // Linux writes that last, so a cut core lacks it; but its first segment follows straight after the table.
+            None => {
+                let first = table::<Elf::ProgramHeader>(file, start, 1)?;
+                first[0].file_range(endian).0.checked_sub(start)? / entry
+            }
+        },
         count => count.into(),
     };
-    let is_usual = usize::from(header.e_phentsize(endian)) == size_of::<Elf::ProgramHeader>();
-    (is_usual && count <= MAX_RUNS).then(|| table(file, header.e_phoff(endian).into(), count))?
+    let fits = count <= (size / entry).min(MAX_RUNS as u64);
+    let is_usual = u64::from(header.e_phentsize(endian)) == entry;
+    (fits && is_usual).then(|| table(file, start, count as usize))?
 }
 
 fn table<T: object::Pod>(file: &dyn Source, offset: u64, count: usize) -> Option<Vec<T>> {
@@ -61,15 +72,16 @@ fn table<T: object::Pod>(file: &dyn Source, offset: u64, count: usize) -> Option
 
 fn parse<Elf: FileHeader<Endian = LittleEndian>>(
     file: &dyn Source,
+    size: u64,
     head: &[u8],
 ) -> Option<Container> {
     let endian = LittleEndian;
-    let segments = segments(file, Elf::parse(head).ok()?)?;
+    let segments = segments(file, size, Elf::parse(head).ok()?)?;
     let of_type = |kind| segments.iter().filter(move |segment| segment.p_type(endian) == kind);
     let mut notes = Notes::default();
     for segment in of_type(PT_NOTE).take(16) {
-        let (offset, size) = segment.file_range(endian);
-        let mut bytes = vec![0; size.min(MAX_NOTES) as usize];
+        let (offset, length) = segment.file_range(endian);
+        let mut bytes = vec![0; length.min(size).min(MAX_NOTES) as usize];
         let count = file.read_at(offset, &mut bytes);
         notes.read::<Elf>(&bytes[..count], segment.p_align(endian));
     }
@@ -83,14 +95,16 @@ fn parse<Elf: FileHeader<Endian = LittleEndian>>(
     let (mut text, mut runs) = (Vec::new(), Vec::new());
     for segment in of_type(PT_LOAD) {
         let is_text = is_machine && segment.p_vaddr(endian).into() >= KERNEL_TEXT;
-        if is_text && text.is_empty() { &mut text } else { &mut runs }.push(run(segment));
+        if is_text { &mut text } else { &mut runs }.push(run(segment));
     }
-    // A vmcore holds the kernel's image twice: as a segment of its own, and within the RAM around it.
-    let holds = |outer: &Run, inner: &Run| {
-        let skipped = inner.address.checked_sub(outer.address);
-        skipped.is_some_and(|skipped| skipped.saturating_add(inner.length) <= outer.length)
-    };
-    text.retain(|text| !runs.iter().any(|run| holds(run, text)));
+    // A vmcore holds the kernel's image twice: in segments of its own, and within the RAM around it.
+    runs.sort_by_key(|run| run.address);
+    text.retain(|text| {
+        let below = &runs[..runs.partition_point(|run| run.address <= text.address)];
+        let reaches_past =
+            |ram: &Run| (text.address - ram.address).saturating_add(text.length) > ram.length;
+        below.last().is_none_or(reaches_past)
+    });
     runs.extend(text);
     if is_machine {
         return Some(Container::new("elf", Addresses::Physical, runs));

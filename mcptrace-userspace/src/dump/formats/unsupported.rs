@@ -35,6 +35,8 @@ const KNOWN: &[(usize, &[u8], &str, &str)] = &[
     ),
     (0, b"EVF\t\r\n\xff\0", "an EWF (E01) image", "export it with `ewfexport -f raw`"),
     (0, b"\x1f\x8b\x08", "a gzip file", "unpack it with `gunzip`"),
+    // zlib's header for the small window that LiME uses.
+    (0, b"\x38\x8d", "a LiME image taken with `compress=1`", "unpack it with `unpigz <FILE >OUT`"),
     (
         0,
         b"PK\x03\x04",

@@ -22,7 +22,9 @@ fn seeds() -> Vec<Vec<u8>> {
 
 fn check(input: &[u8]) -> usize {
     let mut choices = Choices(input);
-    let (release, is_declared) = (choices.pick(&RELEASES), choices.pick(&[false, true]));
+    let release = choices.pick(&RELEASES);
+    // The search is for kernels whose VMCOREINFO leaves the tables out, and those align them to 8 bytes.
+    let is_declared = choices.pick(&[false, true]) || release >= (7, 0);
     let count = 1000 + usize::from(choices.byte());
     let (uts, task) = (1 + usize::from(choices.byte()), 700 + usize::from(choices.byte()));
     let length = choices.byte().into();

@@ -55,6 +55,13 @@ fn a_message_nested_in_a_tail_is_not_taken_for_one() {
 }
 
 #[test]
+fn bytes_that_follow_in_the_same_piece_earn_no_rescans() {
+    let wire = [&b"x"[..], &[b'['; 40], b"\n", REPLY, b"\n", REQUEST, &[b'\n'; 2000]].concat();
+    let [whole, split] = [wire.len(), 1].map(|size| frame(lines(Start::Clean), wire.chunks(size)));
+    assert_eq!(whole, split);
+}
+
+#[test]
 fn quiet_brings_out_what_waits() {
     let after_idle = |wire: &[&[u8]]| {
         let (mut framer, mut frames) = (lines(Start::Clean), Vec::new());

@@ -1,5 +1,8 @@
 //! `dump` on files that the tests write: raw bytes, cores, and bad input.
 
+mod elf;
+mod limits;
+
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::PathBuf;
@@ -118,20 +121,6 @@ fn sdk_source_and_schemas_give_no_messages() {
 }
 
 #[test]
-fn a_32_mib_message_is_exact_and_one_past_the_limit_is_a_gap() {
-    let folder = TempDir::new().unwrap();
-    let text = format!(r#"{{"id":1,"result":{{"t":"{}"}},"jsonrpc":"2.0"}}"#, "x".repeat(32 << 20));
-    let path = write(&folder, "large", &text);
-    let with_limit = |limit: usize| {
-        mcptrace!("dump", path, "--json", "--max-message", limit.to_string()).ok().records()
-    };
-    assert_same_messages(&messages(&with_limit(text.len())), &[&text]);
-    let over = with_limit(text.len() - 1);
-    assert!(messages(&over).is_empty());
-    assert_eq!(reasons(&over), &json!(["message_too_large"]));
-}
-
-#[test]
 fn a_message_across_two_segments_of_a_core_has_extents() {
     let (folder, text) = (TempDir::new().unwrap(), reply(1));
     let (head, tail) = text.as_bytes().split_at(5);
@@ -208,6 +197,7 @@ fn bad_input_gets_one_line_and_leaves_no_file() {
     for (bytes, expected) in [
         (&b""[..], "nothing can be read"),
         (b"\x1f\x8b\x08\0", "gunzip"),
+        (b"\x38\x8d\x73\xf5\xcd\xf4\x01\0\x03\x1d\x01\x48", "compress=1"),
         (b"PK\x03\x04", "unzip"),
         (b"KDUMP   \x06", "makedumpfile -E"),
         (b"makedumpfile\0\0\0\0", "makedumpfile -R"),
