@@ -1,13 +1,14 @@
 //! usage: ping-pong ROUNDS SIZE
 //!
 //! Sends 200-byte requests over a pipe to a child that answers each with SIZE bytes, and prints the microseconds of
-//! a round. With SIZE 0, a round is one trivial system call.
+//! a round. With SIZE 0, a round is one trivial system call. The variable `PACE` is the least microseconds that a round
+//! takes.
 
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const REQUEST: usize = 200;
 const ID: std::ops::Range<usize> = 22..30;
@@ -35,8 +36,12 @@ fn main() -> std::io::Result<()> {
         let (mut input, mut output) = server.stdin.take().zip(server.stdout.take()).expect("pipes");
         let (mut request, mut reply) =
             (line(r#""method":"tools/call","params""#, REQUEST), vec![0; size]);
-        let began = Instant::now();
+        let pace = std::env::var("PACE").ok().and_then(|pace| pace.parse().ok());
+        let (pace, began) = (Duration::from_micros(pace.unwrap_or(0)), Instant::now());
         for round in 0..rounds {
+            if !pace.is_zero() {
+                std::thread::sleep((pace * round as u32).saturating_sub(began.elapsed()));
+            }
             write!(&mut request[ID], "{}", 10_000_000 + round)?;
             input.write_all(&request)?;
             output.read_exact(&mut reply)?;

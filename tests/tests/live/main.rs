@@ -3,7 +3,10 @@
 mod commands;
 mod endings;
 mod guests;
+mod long;
 mod loss;
+mod mishaps;
+mod privileges;
 mod sdks;
 mod streams;
 

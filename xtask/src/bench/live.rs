@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use mcptrace_tests::{Process, Reference, Sdk, Tracer, binary, cmd, paths};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -53,7 +53,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             "200-byte ping-pong, both ends",
             &traced,
             ("untraced", &plain),
-            Target::AtMost(2.0),
+            Target::AtMost(1.5),
         );
         bench.ratio(
             "200-byte ping-pong, both ends",
@@ -62,15 +62,19 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             Target::AtMost(1.0),
         );
     }
-    if bench.wants("SDK on stdio") {
-        let [traced, plain] =
-            interleave(5, "s", [&mut || Ok(sdk_calls(true)), &mut || Ok(sdk_calls(false))])?;
-        bench.ratio(
-            "Python SDK on stdio, 1,000 calls",
-            &traced,
-            ("untraced", &plain),
-            Target::AtMost(1.03),
-        );
+    if bench.wants("1 MiB results") {
+        large_results(bench, &peer)?;
+    }
+    for (name, sdk) in [("Python", Sdk::Python1), ("TypeScript", Sdk::TypeScript)] {
+        let row = format!("a call of the {name} SDK on stdio");
+        if bench.wants(&row) {
+            let [traced, plain] = interleave(
+                9,
+                "ms",
+                [&mut || Ok(sdk_call(sdk, true)), &mut || Ok(sdk_call(sdk, false))],
+            )?;
+            bench.ratio(&row, &traced, ("untraced", &plain), Target::AtMost(1.03));
+        }
     }
     if bench.wants("bystander") {
         bystander(bench, &peer)?;
@@ -91,16 +95,41 @@ impl Peer {
 
     /// A run that loses anything is an error, not a measurement.
     fn traced(&self, rounds: u32, size: usize) -> Result<f64> {
+        self.try_traced(rounds, size, 0)?.context("the capture is not whole")
+    }
+
+    /// `pace` is the least microseconds that a round may take. `None` if anything was lost.
+    fn try_traced(&self, rounds: u32, size: usize, pace: u32) -> Result<Option<f64>> {
         let mut live = pinned(1, &cmd!(binary(), "live", "--quiet", "-o", self.evidence, "--"));
-        live.args(["taskset", "-c", "0"]).arg(&self.program);
+        live.args(["taskset", "-c", "0"]).arg(&self.program).env("PACE", pace.to_string());
         let microseconds = self.measure(&mut live, rounds, size)?;
         let summary = last_record(&self.evidence)?;
         fs::remove_file(&self.evidence)?;
         let whole = summary["counts"]["messages"] == 2 * rounds
             && summary["coverage"]["status"] == "complete";
-        ensure!(whole, "the capture is not whole: {summary}");
-        Ok(microseconds)
+        Ok(whole.then_some(microseconds))
     }
+}
+
+/// The pipe alone is faster than any evidence can be written, so this raises the pace until something is lost. A run
+/// moves sixteen times what the ring holds.
+fn large_results(bench: &mut Bench, peer: &Peer) -> Result<()> {
+    let (rounds, size) = (1024, 1 << 20);
+    let mut fastest_whole = || {
+        let mut best = 0.0;
+        for rate in (150..2000).step_by(50) {
+            let Some(round) = peer.try_traced(rounds, size, size as u32 / rate)? else { break };
+            best = size as f64 / round;
+        }
+        Ok(best)
+    };
+    let mut alone =
+        || Ok(size as f64 / peer.measure(&mut pinned(0, &cmd!(peer.program)), rounds, size)?);
+    let [traced, plain] = interleave(3, "MB/s", [&mut fastest_whole, &mut alone])?;
+    let row = "1 MiB results with no loss, both ends";
+    bench.value(row, &traced, Target::AtLeast(250.0));
+    bench.ratio(row, &traced, ("the pipe alone", &plain), Target::None);
+    Ok(())
 }
 
 /// A round trip takes several times longer across two cores than on one, so the scheduler's choice would swamp the
@@ -115,8 +144,9 @@ fn last_record(path: &Path) -> Result<Value> {
     Ok(serde_json::from_str(&shell::read(Command::new("tail").arg("-n1").arg(path))?)?)
 }
 
-fn sdk_calls(traced: bool) -> f64 {
-    let mut session = Reference { calls: 1000, ..Reference::natural(Sdk::Python1) }.start();
+/// The milliseconds that one call takes, on average.
+fn sdk_call(sdk: Sdk, traced: bool) -> f64 {
+    let mut session = Reference { calls: 1000, ..Reference::natural(sdk) }.start();
     session.server_pid();
     let _tracer = traced.then(|| Tracer::attach(&[session.client_pid()], &[]));
     session.run().seconds

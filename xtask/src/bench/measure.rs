@@ -2,9 +2,10 @@
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{array, fmt, fs, thread};
+use std::{array, fmt, thread};
 
 use anyhow::{Result, ensure};
+use mcptrace_tests::heap;
 
 /// Repeated measurements of one thing.
 pub struct Samples {
@@ -68,15 +69,9 @@ pub fn peak_heap(command: &mut Command) -> Result<Samples> {
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn()?;
     let mut peak = 0.0_f64;
     while child.try_wait()?.is_none() {
-        peak = peak.max(anonymous_kib(child.id()).unwrap_or_default());
+        peak = peak.max(heap(child.id()).unwrap_or_default());
         thread::sleep(Duration::from_millis(1));
     }
     ensure!(matches!(child.wait()?.code(), Some(0 | 1)), "{command:?} failed");
-    Ok(Samples::new("MiB", [peak / 1024.0]))
-}
-
-fn anonymous_kib(pid: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let value = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
-    value.split_whitespace().next()?.parse().ok()
+    Ok(Samples::new("MiB", [peak]))
 }

@@ -7,6 +7,7 @@ mod dump;
 mod live;
 mod measure;
 mod serve;
+mod soak;
 mod web;
 mod windows;
 
@@ -22,7 +23,7 @@ use crate::{setup, shell};
 
 type Area = fn(&mut Bench) -> Result<()>;
 
-const AREAS: [(&str, Area); 7] = [
+const AREAS: [(&str, Area); 8] = [
     ("live", live::run),
     ("web", web::run),
     ("dump", dump::run),
@@ -30,6 +31,7 @@ const AREAS: [(&str, Area); 7] = [
     ("analysis", analysis::run),
     ("serve", serve::run),
     ("diagnose", diagnose::run),
+    ("soak", soak::run),
 ];
 
 pub fn run(filter: Option<String>) -> Result<()> {

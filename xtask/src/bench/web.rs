@@ -20,7 +20,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
                 "ms",
                 [&mut || call(&server, sdk, true), &mut || call(&server, sdk, false)],
             )?;
-            bench.ratio(&row, &traced, ("untraced", &untraced), Target::AtMost(1.05));
+            bench.ratio(&row, &traced, ("untraced", &untraced), Target::AtMost(1.03));
         }
     }
     Ok(())

@@ -244,7 +244,7 @@ impl Engine {
         connection.tls = true;
         let end = &mut connection.ends[place.side];
         if let Some(Stream::Socket(socket)) = end.stream {
-            self.mutes.push(socket);
+            self.mutes.push((socket, true));
         }
         let cipher = end.cipher.get_or_insert_default();
         (cipher.plaintext, cipher.pid) = (Some(stream), pid);

@@ -168,6 +168,10 @@ impl Engine {
         }
         for (side, end) in connection.ends.iter().enumerate() {
             self.held -= end.view.as_ref().map_or(0, |view| view.held);
+            // Its ciphertext was muted, and an inode's number comes round again.
+            if let Some(Stream::Socket(socket)) = end.stream.filter(|_| connection.tls) {
+                self.mutes.push((socket, false));
+            }
             for pid in &end.users {
                 self.running
                     .get_mut(pid)
