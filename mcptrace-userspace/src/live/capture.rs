@@ -246,7 +246,7 @@ impl Capture {
     fn drain(&mut self, most: usize, output: &mut dyn Output) -> io::Result<usize> {
         let mut taken = 0;
         self.read_tls_reports();
-        while taken < most && self.take_event() {
+        while taken < most && self.take_event(output)? {
             taken += 1;
             if taken % BATCH == 0 || self.engine.is_heavy() {
                 self.release(output)?;
@@ -256,8 +256,8 @@ impl Capture {
     }
 
     /// False if the ring is empty.
-    fn take_event(&mut self) -> bool {
-        let Some(bytes) = self.ring.get_mut().next() else { return false };
+    fn take_event(&mut self, output: &mut dyn Output) -> io::Result<bool> {
+        let Some(bytes) = self.ring.get_mut().next() else { return Ok(false) };
         if let Some(event) = Event::decode(&bytes, self.clock) {
             if let Some(((requests, _), request)) = self.tls.as_ref().zip(tls_request(&event)) {
                 let _ = requests.send(request);
@@ -269,9 +269,10 @@ impl Capture {
                 }
                 _ => {}
             }
+            self.engine.release_before(&event, output)?;
             self.engine.event(event);
         }
-        true
+        Ok(true)
     }
 
     fn release(&mut self, output: &mut dyn Output) -> io::Result<()> {

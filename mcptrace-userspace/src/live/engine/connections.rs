@@ -49,6 +49,7 @@ pub struct Connection {
     pub tls: bool,
     pub http: bool,
     pub muted: bool,
+    pub ever_muted: bool,
     tuple: Option<Tuple>,
 }
 
@@ -90,6 +91,11 @@ impl Connection {
                 changes.push((id, muted));
             }
         }
+    }
+
+    /// Whether a use of this end now would be of a pipe that all had let go of.
+    pub fn would_reopen(&self, side: usize) -> bool {
+        self.class == Class::Pipe && self.ends[side].view.is_some() && !self.is_open()
     }
 
     pub fn is_open(&self) -> bool {
@@ -221,6 +227,7 @@ impl Connections {
             tls: false,
             http: false,
             muted: false,
+            ever_muted: false,
             tuple: None,
         };
         self.all.insert(self.last, Box::new(connection));

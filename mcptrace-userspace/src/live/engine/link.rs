@@ -47,6 +47,8 @@ pub struct Link {
     /// Bytes of noise that hold NULs, which no text has.
     pub binary: u64,
     pub closed: bool,
+    /// Whether all have let go of it since its last message.
+    pub reopened: bool,
     pub session: Option<Key>,
     /// What came before its first message.
     pub held: Held,
@@ -91,6 +93,7 @@ impl Link {
     /// Forgets who used a pipe that all have let go of: a named one can be opened again by others.
     pub fn reopen(&mut self) {
         (self.pids, self.messages, self.surveyed) = ([None; 2], [0; 2], false);
+        self.reopened = true;
     }
 
     pub fn is_two_sided(&self) -> bool {

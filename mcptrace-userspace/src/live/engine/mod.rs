@@ -26,7 +26,7 @@ use std::io;
 
 use foldhash::HashMap;
 
-use self::connections::{Class, Connections, Place};
+use self::connections::{Connections, Place};
 use self::outbox::{Entry, Outbox};
 use self::processes::{Processes, Running};
 use self::sessions::Sessions;
@@ -205,11 +205,10 @@ impl Engine {
     /// Notes that a process uses an end.
     fn used(&mut self, place: Place, pid: u32) {
         let Some(connection) = self.connections.get_mut(place.connection) else { return };
-        let end = &connection.ends[place.side];
-        if end.users.contains(&pid) {
+        if connection.ends[place.side].users.contains(&pid) {
             return;
         }
-        if connection.class == Class::Pipe && end.view.is_some() && !connection.is_open() {
+        if connection.would_reopen(place.side) {
             connection.links[0].reopen();
         }
         let end = &mut connection.ends[place.side];

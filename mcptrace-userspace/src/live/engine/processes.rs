@@ -27,16 +27,18 @@ pub struct Processes {
     pub far_ends: HashMap<u32, String>,
     /// Where the whole host is traced, only processes that take part in a session get records.
     selective: bool,
+    last_serial: u64,
 }
 
 struct Known {
     process: Process,
     written: bool,
+    serial: u64,
 }
 
 impl Processes {
     pub fn new(selective: bool) -> Self {
-        Self { known: HashMap::default(), far_ends: HashMap::default(), selective }
+        Self { known: HashMap::default(), far_ends: HashMap::default(), selective, last_serial: 0 }
     }
 
     pub fn update(&mut self, mut process: Process, sink: &mut dyn Sink) -> io::Result<()> {
@@ -53,12 +55,14 @@ impl Processes {
             }
             process.container_id = process.container_id.or_else(|| like.container_id.clone());
         }
+        self.last_serial += 1;
+        let serial = before.as_ref().map_or(self.last_serial, |known| known.serial);
         let written = !self.selective || before.is_some_and(|known| known.written);
         if written {
             sink.put(process.clone().into())?;
         }
         if process.event != Some(ProcessEvent::Exit) {
-            self.known.insert(process.pid, Known { process, written });
+            self.known.insert(process.pid, Known { process, written, serial });
         }
         Ok(())
     }
@@ -85,8 +89,9 @@ impl Processes {
         present
     }
 
-    pub fn is_running(&self, pid: u32) -> bool {
-        self.known.contains_key(&pid)
+    /// A number that no other process has had, as others may have had the pid.
+    pub fn serial(&self, pid: u32) -> Option<u64> {
+        self.known.get(&pid).map(|known| known.serial)
     }
 
     pub fn rename(&mut self, pid: u32, comm: String) {

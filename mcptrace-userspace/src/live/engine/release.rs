@@ -4,11 +4,12 @@ use std::io;
 use std::time::Duration;
 
 use super::Engine;
+use super::connections::Place;
 use super::outbox::{Entry, Item, Ticket};
 use super::sessions::Context;
-use crate::evidence::{ProcessEvent, Sink, Time};
+use crate::evidence::{Sink, Time};
 use crate::live::Output;
-use crate::live::event::{READ, WRITE};
+use crate::live::event::{Chunk, Event, READ, Stream, WRITE};
 use crate::protocol::Kind;
 
 /// For the other end, a relay or an overtaken request to show itself.
@@ -26,6 +27,22 @@ impl Engine {
     /// Writes the records that are ready.
     pub fn release(&mut self, sink: &mut dyn Output) -> io::Result<()> {
         self.release_until(Some(self.now), sink)
+    }
+
+    /// Comes before each event. What a pipe's last users said is written before its next users replace them.
+    pub fn release_before(&mut self, event: &Event, sink: &mut dyn Output) -> io::Result<()> {
+        let Event::Chunk(Chunk { stream: stream @ Stream::Pipe(_), call, .. }) = event else {
+            return Ok(());
+        };
+        let replaces = |place: Place| {
+            self.connections.get(place.connection).is_some_and(|connection| {
+                connection.would_reopen(place.side) && connection.links[0].messages != [0; 2]
+            })
+        };
+        match self.connections.find(*stream, call.way).is_some_and(replaces) {
+            true => self.release_until(None, sink),
+            false => Ok(()),
+        }
     }
 
     /// Whether so much waits that it should be written before more events are taken in.
@@ -115,12 +132,7 @@ impl Engine {
                 let (connections, processes) = (&mut self.connections, &mut self.processes);
                 self.sessions.take(item, &mut Context { connections, processes, sink })
             }
-            Some(Entry::Process(process)) => {
-                if process.event == Some(ProcessEvent::Exit) {
-                    self.sessions.note_exit(process.pid);
-                }
-                self.processes.update(*process, sink)
-            }
+            Some(Entry::Process(process)) => self.processes.update(*process, sink),
             Some(Entry::Renamed(pid, comm)) => {
                 self.processes.rename(pid, comm);
                 Ok(())

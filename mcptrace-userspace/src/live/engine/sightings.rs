@@ -294,7 +294,7 @@ impl Engine {
         {
             return;
         }
-        self.muted += 1;
+        self.muted += u64::from(!std::mem::replace(&mut connection.ever_muted, true));
         for end in &mut connection.ends {
             self.held -= end.view.take().map_or(0, |view| view.held);
         }

@@ -61,6 +61,7 @@ impl Kernel {
     }
 
     fn event(&mut self, event: Event) {
+        self.engine.release_before(&event, &mut self.records).unwrap();
         self.engine.event(event);
         self.engine.release(&mut self.records).unwrap();
     }
@@ -128,13 +129,16 @@ fn named_pipes_that_are_used_again_carry_a_new_session() {
 
 #[test]
 fn the_same_pids_on_the_same_pipes_are_a_new_session_too() {
-    let mut kernel = Kernel::new();
-    for _ in 0..2 {
-        kernel.processes(ProcessEvent::Start, &[10, 11]);
-        kernel.ask([10, 11], [UP, DOWN], "initialize");
-        kernel.processes(ProcessEvent::Exit, &[10, 11]);
+    for method in ["initialize", "tools/list"] {
+        let mut kernel = Kernel::new();
+        for _ in 0..3 {
+            kernel.processes(ProcessEvent::Start, &[10, 11]);
+            kernel.ask([10, 11], [UP, DOWN], method);
+            kernel.processes(ProcessEvent::Exit, &[10, 11]);
+        }
+        let session = |name| [format!("{name} 10>11"), format!("{name} 11>10")];
+        assert_eq!(kernel.finish(), ["s1", "s2", "s3"].map(session).concat(), "{method}");
     }
-    assert_eq!(kernel.finish(), ["s1 10>11", "s1 11>10", "s2 10>11", "s2 11>10"]);
 }
 
 #[test]

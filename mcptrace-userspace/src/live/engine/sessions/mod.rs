@@ -79,14 +79,6 @@ impl Sessions {
         }
     }
 
-    /// Keeps a later process with this pid out of the sessions that are still open to new streams.
-    pub fn note_exit(&mut self, pid: u32) {
-        let halves = self.halves.iter().rev().take(CANDIDATES).copied();
-        for key in halves.chain(self.web.latest()) {
-            self.all.get_mut(&key).into_iter().for_each(|session| session.note_exit(pid));
-        }
-    }
-
     /// Has each session's record written again before its next one, for a new file.
     pub fn restate(&mut self) {
         self.all.values_mut().for_each(Session::restate);

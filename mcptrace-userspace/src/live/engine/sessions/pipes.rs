@@ -55,11 +55,11 @@ impl Sessions {
 
     /// Ends a link's session if the item begins another on it, as when named pipes are used again.
     fn end_if_renewed(&mut self, item: &Item, source: Place, context: &mut Context) {
-        let Some(request) = item.message().filter(|message| message.kind == Kind::Request) else {
+        let Some((request, link)) = item.message().zip(context.connections.link_mut(source)) else {
             return;
         };
-        let Some(link) = context.connections.link(source) else { return };
-        if !link.closed && !opens(request) {
+        let closed = std::mem::take(&mut link.reopened) || link.closed;
+        if request.kind != Kind::Request || !closed && !opens(request) {
             return;
         }
         let Some((key, session)) = link.session.and_then(|key| Some((key, self.all.get(&key)?)))
@@ -69,12 +69,13 @@ impl Sessions {
         let way = session.way(item, context.connections);
         let differs = |seen: Option<u32>, way: usize| {
             seen.zip(session.pids[way]).is_some_and(|(a, b)| a != b)
+                || session.is_replaced(way, context.processes)
         };
         let (sender, receiver) =
             (differs(item.pids[WRITE], way), differs(item.pids[READ], 1 - way));
         // A shell script sends each message from a new process, and may open the pipe anew for each.
         let renewed = match opens(request) {
-            true => session.established && (link.closed || sender || receiver),
+            true => session.established && (closed || sender || receiver),
             false => receiver,
         };
         if renewed {
@@ -252,7 +253,7 @@ impl Sessions {
             .map(|link| link.map_or([None; 2], |link| context.connections.route(link)));
         // The reader comes first: a shell script reads for itself, and has other programs write.
         for way in [0, 1] {
-            session.set_pid(way, routes[1 - way][1].or(routes[way][0]));
+            session.set_pid(way, routes[1 - way][1].or(routes[way][0]), context.processes);
         }
     }
 

@@ -31,8 +31,8 @@ pub struct Session {
     pub links: [Option<Place>; 2],
     /// The process that sends each way.
     pub pids: [Option<u32>; 2],
-    /// Whether that process has ended, so that one with its pid is another.
-    exited: [bool; 2],
+    /// What tells that process from a later one with its pid.
+    serials: [Option<u64>; 2],
     pub addresses: [Option<String>; 2],
     /// The way to the server.
     pub upward: Option<usize>,
@@ -82,19 +82,16 @@ impl Session {
             .map(|upward| if upward == way { Direction::ToServer } else { Direction::ToClient })
     }
 
-    pub fn set_pid(&mut self, way: usize, pid: Option<u32>) {
-        if pid.is_some() && self.pids[way] != pid {
-            (self.pids[way], self.exited[way], self.changed) = (pid, false, true);
+    pub fn set_pid(&mut self, way: usize, pid: Option<u32>, processes: &Processes) {
+        if let Some(new) = pid.filter(|_| self.pids[way] != pid) {
+            (self.pids[way], self.serials[way], self.changed) = (pid, processes.serial(new), true);
         }
-    }
-
-    pub fn note_exit(&mut self, pid: u32) {
-        (0..2).for_each(|way| self.exited[way] |= self.pids[way] == Some(pid));
     }
 
     /// Whether the pid of a way's sender has passed to another process.
     pub fn is_replaced(&self, way: usize, processes: &Processes) -> bool {
-        self.exited[way] && self.pids[way].is_some_and(|pid| processes.is_running(pid))
+        let now = self.pids[way].and_then(|pid| processes.serial(pid));
+        now.zip(self.serials[way]).is_some_and(|(now, then)| now != then)
     }
 
     /// Has its record written again before its next one.

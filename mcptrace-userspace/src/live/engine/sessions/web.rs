@@ -35,7 +35,7 @@ pub struct Web {
 
 impl Web {
     /// The sessions that a request with no name may join, oldest first.
-    pub fn latest(&self) -> impl Iterator<Item = Key> {
+    fn latest(&self) -> impl Iterator<Item = Key> {
         self.keys.iter().rev().take(CANDIDATES).rev().copied()
     }
 
@@ -113,7 +113,7 @@ impl Sessions {
         drop(exchange);
         let items = if refused { [gap, Some(item), response] } else { [gap, response, Some(item)] };
         for mut item in items.into_iter().flatten() {
-            if self.absorb(key, &mut item, &shared.borrow(), &ends) {
+            if self.absorb(key, &mut item, &shared.borrow(), &ends, context) {
                 let proves = !self.is_proven(Some(key)) && (named || proves(&item));
                 self.deliver(key, item, proves, context)?;
             }
@@ -136,10 +136,19 @@ impl Sessions {
     }
 
     /// Updates a session from an item, and turns a marker into its record. False if there is nothing to write.
-    fn absorb(&mut self, key: Key, item: &mut Item, exchange: &Exchange, ends: &Ends) -> bool {
+    fn absorb(
+        &mut self,
+        key: Key,
+        item: &mut Item,
+        exchange: &Exchange,
+        ends: &Ends,
+        context: &Context,
+    ) -> bool {
         let Some(session) = self.all.get_mut(&key) else { return false };
         // A server with several workers keeps its first one here; each message names its own.
-        (0..2).for_each(|way| session.set_pid(way, session.pids[way].or(ends.pids[way])));
+        (0..2).for_each(|way| {
+            session.set_pid(way, session.pids[way].or(ends.pids[way]), context.processes)
+        });
         let status = exchange.status();
         let mut token = None;
         let wanted = match &item.body {
