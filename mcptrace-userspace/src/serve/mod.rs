@@ -95,8 +95,9 @@ async fn serve(server: Arc<Server>) -> anyhow::Result<()> {
         return http::serve(server, address).await;
     }
     let (input, output) = rmcp::transport::stdio();
+    // The transport counts the newline.
     let transport = AsyncRwTransport::new_server(input, output)
-        .with_max_line_length(server.config.request_limit());
+        .with_max_line_length(server.config.request_limit().saturating_add(1));
     match handler::Handler::new(server).serve(transport).await {
         Ok(session) => Ok(session.waiting().await.map(drop)?),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),

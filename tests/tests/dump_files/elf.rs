@@ -7,8 +7,8 @@ use tempfile::TempDir;
 use crate::{core, reasons, reply, words, write};
 
 fn dump(image: &[u8]) -> Vec<Value> {
-    let records =
-        mcptrace!("dump", write(&TempDir::new().unwrap(), "core", image), "--json").ok().records();
+    let folder = TempDir::new().unwrap();
+    let records = mcptrace!("dump", write(&folder, "core", image), "--json").ok().records();
     assert_same_messages(&messages(&records), &[reply(1)]);
     records
 }

@@ -15,7 +15,7 @@ fn cap(server: &Process) {
 
 /// A message of exactly this length.
 fn padded(message: &str, length: usize) -> String {
-    format!("{{{}{}", " ".repeat(length - message.len()), &message[1..])
+    format!("{}{}}}", &message[..message.len() - 1], " ".repeat(length - message.len()))
 }
 
 #[test]

@@ -17,13 +17,15 @@ pub struct Broken {
     pub first_key: usize,
     /// Whether what ends it is no text at all. Source code that quotes a message ends otherwise.
     pub ends_in_binary: bool,
+    /// Whether a limit stopped the reading. Its head may then be whole, and is not to be supplied.
+    pub cut_short: bool,
 }
 
 impl Broken {
     pub fn into_find(mut self, max_depth: usize) -> Option<Find> {
         let is_versioned = anchor::has_version(&self.text);
-        let supplied = (self.missing == Missing::Head).then(|| head::supply(&self.text, max_depth));
-        let supplied = supplied.flatten();
+        let lost_head = self.missing == Missing::Head && !self.cut_short;
+        let supplied = lost_head.then(|| head::supply(&self.text, max_depth)).flatten();
         // A brace before the first key makes an object of the rest, with no copy of what may be 64 MiB.
         self.text.insert(self.first_key, b'{');
         let object = &self.text[self.first_key..];

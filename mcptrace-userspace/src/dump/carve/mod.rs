@@ -253,9 +253,16 @@ impl<'a> Carver<'a> {
             limit
         };
         let ends_in_binary = how == End::Damage { binary: true };
-        let width = anchor.width;
-        let broken =
-            Broken { range: range.clone(), width, text, missing, first_key, ends_in_binary };
+        let (width, cut_short) = (anchor.width, limit.is_some());
+        let broken = Broken {
+            range: range.clone(),
+            width,
+            text,
+            missing,
+            first_key,
+            ends_in_binary,
+            cut_short,
+        };
         let find = broken.into_find(self.budget.limits.depth);
         if let Some(limit) =
             limit.filter(|&limit| find.is_some() || anchor.is_version || limit == Limit::Work)
