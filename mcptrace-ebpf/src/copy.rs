@@ -142,10 +142,10 @@ fn send(walk: &mut Walk<'_>, length: u64) {
     // A reservation's size must be a constant.
     let sent = match length + OVERHEAD {
         ..=384 => send_in::<384>(walk, length),
-        ..=1024 => send_in::<1024>(walk, length),
-        ..=3072 => send_in::<3072>(walk, length),
-        ..=8448 => send_in::<8448>(walk, length),
-        ..=16640 => send_in::<16640>(walk, length),
+        385..=1024 => send_in::<1024>(walk, length),
+        1025..=3072 => send_in::<3072>(walk, length),
+        3073..=8448 => send_in::<8448>(walk, length),
+        8449..=16640 => send_in::<16640>(walk, length),
         _ => send_in::<32768>(walk, length),
     };
     if !sent {

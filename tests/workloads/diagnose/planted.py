@@ -60,7 +60,9 @@ def stderr():
 
 def neglect():
     """Starts the rest of its arguments, and never reads their standard error."""
-    ours, theirs = (end.detach() for end in socket.socketpair()) if sys.argv[3] == "socket" else os.pipe()
+    ours, theirs = (
+        (end.detach() for end in socket.socketpair()) if sys.argv[3] == "socket" else os.pipe()
+    )
     subprocess.run(sys.argv[4:], stderr=theirs, check=False)
     os.close(ours)
 

@@ -50,7 +50,7 @@ pub fn avml() -> Vec<Vec<u8>> {
 pub fn elf() -> Vec<Vec<u8>> {
     let process = [halves(&[5, 136, 3]), b"CORE\0\0\0\0".into(), vec![b'a'; 136]].concat();
     let machine = [halves(&[5, 4, 0]), b"QEMU\0\0\0\0".into(), vec![0; 4]].concat();
-    let core = |([first, second], (is_wide, note)): ([(u64, Vec<u8>); 2], (bool, &Vec<u8>))| {
+    let core = |[first, second]: [(u64, Vec<u8>); 2], (is_wide, note): (bool, &Vec<u8>)| {
         let (mut file, mut offset) = match is_wide {
             true => (words(&[0x01_0102_464c_457f, 0, 0x1_003e_0004, 0, 64, 0, 56 << 48, 3]), 232),
             false => (
@@ -72,7 +72,7 @@ pub fn elf() -> Vec<Vec<u8>> {
         file
     };
     let forms = [(true, &process), (true, &machine), (false, &process)];
-    ranges().into_iter().zip(forms).map(core).collect()
+    ranges().into_iter().zip(forms).map(|(ranges, form)| core(ranges, form)).collect()
 }
 
 pub fn crashdump() -> Vec<Vec<u8>> {
