@@ -153,6 +153,9 @@ pub struct Ended {
 /// The most bytes of a command line that an event carries.
 pub const MAX_ARGUMENTS: usize = 4096;
 
+/// The entries of the array that tells most processes from targets.
+pub const SIEVE_SIZE: u32 = 1 << 16;
+
 /// A process, which [`Head::pid`] names.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]

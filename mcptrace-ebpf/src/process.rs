@@ -7,7 +7,7 @@ use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{Array, HashMap, LruHashMap};
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
-use mcptrace_common::{MAX_ARGUMENTS, Task, counter, kind};
+use mcptrace_common::{MAX_ARGUMENTS, SIEVE_SIZE, Task, counter, kind};
 
 use crate::events::{self, EVENTS, URGENT, count, report};
 use crate::kernel::{Result, current_task, offset, read, setting};
@@ -15,6 +15,11 @@ use crate::kernel::{Result, current_task, offset, read, setting};
 /// Pids as the tracer sees them.
 #[map]
 static TARGETS: HashMap<u32, u8> = HashMap::with_max_entries(32768, 0);
+
+/// Marks the low bits of each pid that has been a target. An array is read with no call, so most other processes are
+/// spared the look-up in [`TARGETS`].
+#[map]
+static SIEVE: Array<u8> = Array::with_max_entries(SIEVE_SIZE, 0);
 
 /// The processes whose 32-bit calls have been reported.
 #[map]
@@ -77,7 +82,7 @@ pub fn target() -> Option<u32> {
         _ => visible_pid(current_task()),
     };
     let traced = match setting!(all) {
-        0 => TARGETS.get_ptr(pid).is_some(),
+        0 => SIEVE.get(pid % SIEVE_SIZE) == Some(&1) && TARGETS.get_ptr(pid).is_some(),
         _ => pid != 0 && pid != setting!(tracer_pid),
     };
     traced.then_some(pid)
@@ -132,6 +137,10 @@ fn try_fork(context: &RawTracePointContext) -> Result {
         return Ok(());
     }
     let pid = visible_pid(child);
+    if let Some(mark) = SIEVE.get_ptr_mut(pid % SIEVE_SIZE) {
+        // SAFETY: array entries live as long as the map, and every writer stores the same value.
+        unsafe { *mark = 1 };
+    }
     if setting!(all) == 0 && TARGETS.insert(pid, 1, 0).is_err() {
         count(counter::UNTRACED_CHILDREN, 1);
         warn!(context, "process {} is not traced: there are too many targets", pid);

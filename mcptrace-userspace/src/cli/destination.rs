@@ -14,7 +14,7 @@ use crate::evidence::{
 };
 use crate::output::transcript::{Options, Transcript};
 
-pub const BUFFER: usize = 256 << 10;
+const BUFFER: usize = 256 << 10;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct OutputArgs {
@@ -140,7 +140,8 @@ impl Destination {
 
     /// Flushes. False once more records would be of no use.
     pub fn keep_up(&mut self) -> io::Result<bool> {
-        self.flush()?;
+        self.file.iter_mut().try_for_each(EvidenceFile::flush)?;
+        self.flush_screen()?;
         Ok(!self.is_abandoned() && !self.is_full())
     }
 
@@ -161,7 +162,8 @@ impl Destination {
         }
         let summary = self.tally.summary(counts);
         self.put(self.writer.seal(summary.clone()))?;
-        self.flush()?;
+        self.file.iter_mut().try_for_each(EvidenceFile::close)?;
+        self.flush_screen()?;
         if let Some(Stream::Spooled(spool, patience)) = self.screen.take() {
             super::restore_signals();
             self.screen_result(spool.close(patience))?;
@@ -173,8 +175,7 @@ impl Destination {
         self.limit.is_some_and(|limit| self.written >= limit)
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.iter_mut().try_for_each(EvidenceFile::flush)?;
+    fn flush_screen(&mut self) -> io::Result<()> {
         let result = self.screen.as_mut().map_or(Ok(()), |screen| screen.writer().flush());
         self.screen_result(result)
     }

@@ -22,6 +22,7 @@ mod spool;
 mod stats;
 mod store;
 mod tracing;
+mod write_behind;
 
 use std::process::ExitCode;
 

@@ -1,18 +1,17 @@
 //! The file that `-o` names, which a long capture replaces as it fills.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::destination::BUFFER;
 use super::rotation::Rotation;
+use super::write_behind::WriteBehind;
 use crate::evidence::{Header, file};
 
 pub struct EvidenceFile {
     path: PathBuf,
-    file: BufWriter<File>,
+    file: WriteBehind,
     rotation: Option<Rotation>,
     /// The current file's, where it rotates.
     header: Option<Header>,
@@ -28,7 +27,7 @@ impl EvidenceFile {
         if let Some(rotation) = rotation.as_mut().filter(|_| force) {
             rotation.set_aside().with_context(|| format!("cannot rename {}", path.display()))?;
         }
-        let file = BufWriter::with_capacity(BUFFER, file::create(path, force)?);
+        let file = WriteBehind::new(file::create(path, force)?);
         Ok(Self { path: path.into(), file, rotation, header: None, size: 0 })
     }
 
@@ -49,6 +48,10 @@ impl EvidenceFile {
         self.file.flush().map_err(|error| self.explain(error))
     }
 
+    pub fn close(&mut self) -> io::Result<()> {
+        self.file.close().map_err(|error| self.explain(error))
+    }
+
     /// A file may grow by a tenth to keep replies with their requests.
     pub fn is_due(&self, reply: bool) -> bool {
         let due = |size: usize| self.size >= size.saturating_add(if reply { size / 10 } else { 0 });
@@ -57,11 +60,11 @@ impl EvidenceFile {
 
     /// Sets the sealed file aside and begins the next. Gives that one's header.
     pub fn rotate(&mut self) -> io::Result<Option<Header>> {
-        self.flush()?;
+        self.close()?;
         let set_aside = self.rotation.iter_mut().try_for_each(Rotation::set_aside);
         set_aside.map_err(|error| self.explain(error))?;
         let next = file::create(&self.path, false);
-        *self.file.get_mut() = next.map_err(|error| io::Error::other(format!("{error:#}")))?;
+        self.file = WriteBehind::new(next.map_err(|error| io::Error::other(format!("{error:#}")))?);
         self.header.iter_mut().flat_map(|header| &mut header.part).for_each(|part| *part += 1);
         Ok(self.header.clone())
     }

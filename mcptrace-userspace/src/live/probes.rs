@@ -8,7 +8,7 @@ use aya::maps::{Array, HashMap, MapData, RingBuf};
 use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
-use mcptrace_common::{Layout, Settings, StreamKey, StreamState, class, counter, flag};
+use mcptrace_common::{Layout, SIEVE_SIZE, Settings, StreamKey, StreamState, class, counter, flag};
 
 use super::event::{Event, Plain, Stream};
 use crate::btf::Btf;
@@ -21,6 +21,7 @@ pub struct Probes {
     object: Arc<Mutex<Ebpf>>,
     links: Vec<RawTracePointLink>,
     targets: HashMap<MapData, u32, u8>,
+    sieve: Array<MapData, u8>,
     muted: HashMap<MapData, u64, u8>,
     mutings: Array<MapData, u32>,
     streams: HashMap<MapData, Plain<StreamKey>, Plain<StreamState>>,
@@ -65,6 +66,7 @@ impl Probes {
         let ring = map("EVENTS")?.try_into()?;
         let mut probes = Self {
             targets: map("TARGETS")?.try_into()?,
+            sieve: map("SIEVE")?.try_into()?,
             muted: map("MUTED")?.try_into()?,
             mutings: map("MUTINGS")?.try_into()?,
             streams: map("STREAMS")?.try_into()?,
@@ -117,7 +119,10 @@ impl Probes {
     }
 
     pub fn add_target(&mut self, pid: u32) -> Result<()> {
-        self.targets.insert(pid, 1, 0).with_context(|| format!("cannot trace process {pid}"))
+        let marked = self.sieve.set(pid % SIEVE_SIZE, 1, 0);
+        marked
+            .and_then(|()| self.targets.insert(pid, 1, 0))
+            .with_context(|| format!("cannot trace process {pid}"))
     }
 
     pub fn remove_target(&mut self, pid: u32) {

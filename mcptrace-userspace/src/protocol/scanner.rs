@@ -154,6 +154,25 @@ impl Scanner {
 
 /// Counts the leading bytes that need no attention inside a string: all but quotes, backslashes and controls.
 pub(super) fn plain_text(bytes: &[u8]) -> usize {
+    const BLOCK: usize = 32;
+    // Most strings are short, and end in the first block.
+    let (first, rest) = bytes.split_at(bytes.len().min(BLOCK));
+    let plain = plain_words(first);
+    if plain < BLOCK {
+        return plain;
+    }
+    // With no early exit inside a block, the compiler uses vector instructions.
+    let is_plain =
+        |block: &&[u8; BLOCK]| block.iter().fold(true, |all, &byte| all & is_plain(byte));
+    let blocks = BLOCK * rest.as_chunks().0.iter().take_while(is_plain).count();
+    BLOCK + blocks + plain_words(&rest[blocks..])
+}
+
+fn is_plain(byte: u8) -> bool {
+    (byte >= 0x20) & (byte != b'"') & (byte != b'\\')
+}
+
+fn plain_words(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let below =
         |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
@@ -167,8 +186,7 @@ pub(super) fn plain_text(bytes: &[u8]) -> usize {
             return index * 8 + flags.trailing_zeros() as usize / 8;
         }
     }
-    words.len() * 8
-        + rest.iter().take_while(|&&byte| byte >= 0x20 && byte != b'"' && byte != b'\\').count()
+    words.len() * 8 + rest.iter().take_while(|&&byte| is_plain(byte)).count()
 }
 
 #[cfg(test)]
@@ -183,6 +201,17 @@ mod tests {
         let nested = |depth: usize| ["[".repeat(depth), "]".repeat(depth)].concat();
         assert_eq!(Scanner::new(512).feed(nested(512).as_bytes()), Scan::Done(1024));
         assert_eq!(Scanner::new(512).feed(nested(513).as_bytes()), Scan::TooDeep(512));
+    }
+
+    #[test]
+    fn plain_text_ends_at_any_place_in_a_block() {
+        for length in 0..140 {
+            for end in ["", "\"", "\\", "\n", "\0"] {
+                let after = if end.is_empty() { 0 } else { 70 };
+                let text = [b" \x7f\xff!]".repeat(28), end.into(), vec![b'x'; after]].concat();
+                assert_eq!(plain_text(&text[140 - length..]), length);
+            }
+        }
     }
 
     proptest! {

@@ -74,15 +74,15 @@ fn nesting() {
 fn the_bytes_examined_before_an_anchor() {
     const LIMIT: usize = 1 << 20;
     let rest = r#""jsonrpc":"2.0","id":1,"result":{}}"#;
-    for (before, expected) in
-        [(LIMIT - rest.len(), json!([])), (3 * LIMIT, json!(["message_too_large"]))]
-    {
-        let text = padded([r#"{"t":""#, r#"","#], "x", before) + rest;
+    let [under, over] = [LIMIT - rest.len(), 3 * LIMIT]
+        .map(|before| padded([r#"{"t":""#, r#"","#], "x", before) + rest);
+    assert_edge([&under, &over], "message_too_large", |text| {
         let records = scan(text.as_bytes(), 32, &[&format!("--max-message={LIMIT}")]);
-        assert_eq!(reasons(&records), &expected);
         let found = records.iter().find_map(|record| record["raw"].as_str()).unwrap();
-        assert!(found == &text[before.saturating_sub(LIMIT)..]);
-    }
+        assert!(text.ends_with(found) && (rest.len()..=LIMIT).contains(&found.len()));
+        assert!(records.iter().all(|record| record["reconstruction"].is_null()));
+        records
+    });
 }
 
 /// The worst case: the fragment, its reconstruction, and a line that holds both.

@@ -100,7 +100,9 @@ impl Peer {
 
     /// `pace` is the least microseconds that a round may take. `None` if anything was lost.
     fn try_traced(&self, rounds: u32, size: usize, pace: u32) -> Result<Option<f64>> {
-        let mut live = pinned(1, &cmd!(binary(), "live", "--quiet", "-o", self.evidence, "--"));
+        let live = cmd!(binary(), "live", "--quiet", "-o", self.evidence, "--");
+        // A paced pair leaves most of its core free, so the tracer may use that too.
+        let mut live = if pace == 0 { pinned(1, &live) } else { live };
         live.args(["taskset", "-c", "0"]).arg(&self.program).env("PACE", pace.to_string());
         let microseconds = self.measure(&mut live, rounds, size)?;
         let summary = last_record(&self.evidence)?;
@@ -111,13 +113,13 @@ impl Peer {
     }
 }
 
-/// The pipe alone is faster than any evidence can be written, so this raises the pace until something is lost. A run
-/// moves sixteen times what the ring holds.
+/// The pipe alone is faster than any evidence can be written, so this raises the pace until something is lost. In a run,
+/// sixteen times the ring's size passes through it.
 fn large_results(bench: &mut Bench, peer: &Peer) -> Result<()> {
     let (rounds, size) = (1024, 1 << 20);
     let mut fastest_whole = || {
         let mut best = 0.0;
-        for rate in (150..2000).step_by(50) {
+        for rate in (200..2000).step_by(50) {
             let Some(round) = peer.try_traced(rounds, size, size as u32 / rate)? else { break };
             best = size as f64 / round;
         }

@@ -6,6 +6,7 @@ mod sites;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
+use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
@@ -141,7 +142,10 @@ impl Attacher {
         let links = self.attach(&sites, &file, owner);
         let _ = self.reports.send(Report::Ready(pid, self.clock.now()));
         let links = links.unwrap_or_else(|error| {
-            let alive = fs::metadata(&path).is_ok();
+            // Its files are still listed while it exits, and its pid may be another's by now.
+            let gone = |cause: &io::Error| cause.raw_os_error() == Some(libc::ESRCH);
+            let alive = fs::metadata(&path).is_ok()
+                && !error.chain().filter_map(|cause| cause.downcast_ref()).any(gone);
             if alive && !std::mem::replace(&mut self.failed, true) {
                 let gap = Gap::new(
                     "tls_probes_failed",

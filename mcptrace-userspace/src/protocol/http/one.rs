@@ -369,8 +369,15 @@ fn opens_head(bytes: &[u8]) -> bool {
 
 /// Whether the bytes begin with a chunk of an event stream: how a stream that is already open looks.
 fn opens_event_chunk(bytes: &[u8]) -> bool {
+    // httparse would let a chunk's extension run on over a bare newline.
+    let is_size = |end: usize| {
+        matches!(
+            httparse::parse_chunk_size(&bytes[..=end]),
+            Ok(httparse::Status::Complete((_, 1..)))
+        ) && sse::opens_event(&bytes[end + 1..])
+    };
     bytes.first().is_some_and(u8::is_ascii_hexdigit)
-        && matches!(httparse::parse_chunk_size(bytes), Ok(httparse::Status::Complete((at, 1..))) if sse::opens_event(&bytes[at..]))
+        && memchr::memchr(b'\n', bytes).is_some_and(is_size)
 }
 
 fn parse_head(text: &[u8]) -> Option<Head> {

@@ -520,3 +520,9 @@ proptest! {
         prop_assert!(!parts.contains("<{"), "{}", parts);
     }
 }
+
+#[test]
+fn a_chunk_is_told_by_its_first_line_alone() {
+    assert!(super::Http1::recognises(b"43;a\r\ndata: {"));
+    assert!(!super::Http1::recognises(b"43;a\nlog\r\ndata: {"));
+}
