@@ -179,7 +179,7 @@ impl Connection {
     fn failure(&mut self, host: &str) -> anyhow::Error {
         match self.ssh.wait().ok().and_then(|status| status.code()) {
             Some(120) => anyhow!(
-                "mcptrace is not installed on {host}; copy it to /usr/local/bin there, or run \"cargo install mcptrace\""
+                "mcptrace is not installed on {host}; copy it to /usr/local/bin there"
             ),
             Some(121) => anyhow!("sudo is not installed on {host}; install it, or connect as root"),
             Some(122) => anyhow!(

@@ -52,6 +52,7 @@ pub struct Identity {
     token: Option<Token>,
     /// A hash of the host, the URL, the user agent and the credential.
     client: Option<Token>,
+    /// Kept only while it has no token, and is among the latest.
     used_ids: HashSet<u64>,
     /// Whether it has had traffic since it was last considered for eviction.
     touched: bool,
@@ -209,7 +210,7 @@ impl Sessions {
         identity.touched = true;
         if let Some(id) = item
             .message()
-            .filter(|message| message.kind == Kind::Request)
+            .filter(|message| message.kind == Kind::Request && identity.token.is_none())
             .and_then(|m| m.id.as_ref())
         {
             if identity.used_ids.len() >= MAX_USED_IDS {
@@ -340,6 +341,10 @@ impl Sessions {
         (session.upward, session.web) = (Some(0), Some(identity));
         let key = self.create(session);
         self.web.keys.push_back(key);
+        let passed = self.web.keys.iter().rev().nth(CANDIDATES);
+        if let Some(identity) = passed.and_then(|key| self.all.get_mut(key)?.web.as_mut()) {
+            identity.used_ids = HashSet::default();
+        }
         self.web.by_token.extend(token.map(|token| (token, key)));
         key
     }
