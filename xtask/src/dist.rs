@@ -97,7 +97,9 @@ impl Release {
         ] {
             write(&prefix.join(file), read(generate().args(["completions", shell]))?)?;
         }
-        for page in git(&["ls-files", "README.md", "SECURITY.md", "CONTRIBUTING.md", "docs"])?.lines() {
+        for page in
+            git(&["ls-files", "README.md", "SECURITY.md", "CONTRIBUTING.md", "docs"])?.lines()
+        {
             write(&prefix.join(DOC).join(page), fs::read(paths::root().join(page))?)?;
         }
         write(&prefix.join(DOC).join("THIRD-PARTY-LICENSES"), &self.notices)

@@ -178,9 +178,9 @@ impl Connection {
     /// Why no evidence came. ssh and the remote tracer have said their part on standard error.
     fn failure(&mut self, host: &str) -> anyhow::Error {
         match self.ssh.wait().ok().and_then(|status| status.code()) {
-            Some(120) => anyhow!(
-                "mcptrace is not installed on {host}; copy it to /usr/local/bin there"
-            ),
+            Some(120) => {
+                anyhow!("mcptrace is not installed on {host}; copy it to /usr/local/bin there")
+            }
             Some(121) => anyhow!("sudo is not installed on {host}; install it, or connect as root"),
             Some(122) => anyhow!(
                 "sudo on {host} does not run mcptrace without a password; allow that with a NOPASSWD rule, or connect as root"

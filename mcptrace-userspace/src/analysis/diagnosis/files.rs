@@ -141,7 +141,8 @@ pub fn is_library(path: &str) -> bool {
     path.ends_with(".so") || name(path).contains(".so.")
 }
 
-/// Whether a path is one that loaders, runtimes and the C library look at of their own accord.
+/// Whether a path is one that loaders, runtimes, their version managers and the C library look at of their own
+/// accord.
 pub fn is_runtime(path: &str) -> bool {
     const UNDER: [&str; 14] = [
         "/proc/",
@@ -159,7 +160,7 @@ pub fn is_runtime(path: &str) -> bool {
         "/run/systemd/",
         "/etc/selinux/",
     ];
-    const WITHIN: [&str; 12] = [
+    const WITHIN: [&str; 16] = [
         "/node_modules",
         "/.node_",
         "/lib/node",
@@ -172,8 +173,12 @@ pub fn is_runtime(path: &str) -> bool {
         "/nscd/",
         "/zoneinfo",
         "/Modules/Setup",
+        "/.pyenv/",
+        "/pyenv.d",
+        "/.nvm/",
+        "/.asdf/",
     ];
-    const ENDINGS: [&str; 16] = [
+    const ENDINGS: [&str; 19] = [
         ".pyc",
         "._pth",
         ".egg-info",
@@ -190,10 +195,34 @@ pub fn is_runtime(path: &str) -> bool {
         "/etc/passwd",
         "/etc/group",
         "/x86_64",
+        "/.python-version",
+        "/.nvmrc",
+        "/.tool-versions",
     ];
     is_library(path)
         || UNDER.iter().any(|start| path.starts_with(start))
         || WITHIN.iter().any(|part| path.contains(part))
         || ENDINGS.iter().any(|end| path.ends_with(end))
         || path.ends_with("/tls")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_runtime;
+
+    #[test]
+    fn a_version_manager_belongs_to_the_runtime_and_settings_do_not() {
+        for path in [
+            "/home/a/.pyenv/version",
+            "/usr/local/etc/pyenv.d/exec",
+            "/srv/app/.python-version",
+            "/home/a/.nvm/alias/default",
+            "/srv/.tool-versions",
+        ] {
+            assert!(is_runtime(path), "{path}");
+        }
+        for path in ["/srv/app/.env", "/home/a/.config/server.json", "/etc/server/token"] {
+            assert!(!is_runtime(path), "{path}");
+        }
+    }
 }
