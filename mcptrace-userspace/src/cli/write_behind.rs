@@ -9,10 +9,12 @@ const PIECE: usize = 256 << 10;
 /// With this many pieces waiting, a write waits too.
 const WAITING: usize = 32;
 
+type Thread = JoinHandle<io::Result<()>>;
+
 /// An error shows in a later call than the one that caused it. `flush` hands over, and only `close` waits.
 pub struct WriteBehind {
     piece: Vec<u8>,
-    writer: Option<(SyncSender<Vec<u8>>, JoinHandle<io::Result<()>>)>,
+    writer: Option<(SyncSender<Vec<u8>>, Thread)>,
 }
 
 impl WriteBehind {
