@@ -2,21 +2,29 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 use serde_json::json;
 
+use super::batches::{self, Batch, Batches, Verdict};
 use super::envelope::{Citation, Context};
 use crate::evidence::{Entry, Header, Reader, Source};
 
-const BUFFER: usize = 256 << 10;
+/// Too small for the allocator to map, which would put it where `dump::sweep` says that reads are slow.
+const BUFFER: usize = 64 << 10;
 
 /// One evidence file. It yields each of its records once, the header included.
 pub struct Input {
     name: Arc<str>,
-    reader: Reader<BufReader<Box<dyn Read + Send>>>,
+    header: Option<Header>,
+    batches: Batches,
+    batch: Batch,
+    /// Where the latest record is in the batch's text.
+    latest: Range<usize>,
+    verdict: Verdict,
 }
 
 impl Input {
@@ -25,7 +33,7 @@ impl Input {
         if path == Path::new("-") {
             return Self::new("-", io::stdin());
         }
-        Self::new(&path.to_string_lossy(), open_file(path)?)
+        Self::file(&path.to_string_lossy(), open_file(path)?)
     }
 
     /// Opens a file that may still grow. It ends with its summary.
@@ -42,10 +50,25 @@ impl Input {
 
     /// Reads what is open already. The error for what is not evidence has a `ReadError` as its source.
     pub fn new(name: &str, source: impl Read + Send + 'static) -> anyhow::Result<Self> {
-        let source = BufReader::with_capacity(BUFFER, Box::new(source) as Box<dyn Read + Send>);
+        Self::start(name, Box::new(source), false)
+    }
+
+    /// As [`Self::new`], and quicker for a regular file.
+    pub fn file(name: &str, file: File) -> anyhow::Result<Self> {
+        let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
+        Self::start(name, Box::new(file), is_regular)
+    }
+
+    fn start(name: &str, source: Box<dyn Read + Send>, is_regular: bool) -> anyhow::Result<Self> {
+        let reader = Reader::new(BufReader::with_capacity(BUFFER, source))
+            .with_context(|| cannot_read(name))?;
         Ok(Self {
             name: name.into(),
-            reader: Reader::new(source).with_context(|| cannot_read(name))?,
+            header: reader.header().cloned(),
+            verdict: Verdict::of(&reader),
+            batches: if is_regular { batches::of_file(reader) } else { batches::of_stream(reader) },
+            batch: Batch::default(),
+            latest: 0..0,
         })
     }
 
@@ -64,7 +87,7 @@ impl Input {
 
     /// `None` where a filter removed it.
     pub fn header(&self) -> Option<&Header> {
-        self.reader.header()
+        self.header.as_ref()
     }
 
     pub fn source(&self) -> Option<&Source> {
@@ -73,7 +96,7 @@ impl Input {
 
     /// The JSON of the record last yielded, on one line, with any fields that this release does not know.
     pub fn text(&self) -> &[u8] {
-        self.reader.text()
+        &self.batch.text[self.latest.clone()]
     }
 
     pub fn cite(&self, seq: u64) -> Citation {
@@ -82,7 +105,7 @@ impl Input {
 
     /// Final once the last record has been read.
     pub fn coverage(&self) -> crate::evidence::Coverage {
-        self.reader.coverage()
+        self.verdict.coverage.clone()
     }
 }
 
@@ -90,7 +113,17 @@ impl Iterator for Input {
     type Item = anyhow::Result<Entry>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.reader.next()?.with_context(|| cannot_read(&self.name)))
+        loop {
+            if let Some((entry, place)) = self.batch.entries.pop_front() {
+                self.latest = place;
+                return Some(entry.with_context(|| cannot_read(&self.name)));
+            }
+            (self.batch, self.latest) = (Batch::default(), 0..0);
+            self.batch = self.batches.next()?;
+            if let Some(verdict) = self.batch.verdict.take() {
+                self.verdict = verdict;
+            }
+        }
     }
 }
 
@@ -112,8 +145,8 @@ pub fn context<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Context {
     for input in inputs {
         context.coverage.merge(&input.coverage());
         let named = |warning| format!("{} {warning}", spoken(&input.name));
-        context.warnings.extend(input.reader.warnings().into_iter().map(named));
-        let integrity = input.reader.integrity();
+        context.warnings.extend(input.verdict.warnings.iter().map(named));
+        let integrity = input.verdict.integrity;
         scope.push(json!({"input": input.name, "source": input.source(), "integrity": integrity}));
     }
     context.with("inputs", scope)

@@ -41,7 +41,11 @@ pub fn sweep(memory: &Memory, signs: &[&[u8]], options: &Options) -> Sweep {
     let next = || strides.lock().ok()?.next().filter(|_| !options.is_stopped());
     let (done, total) = (AtomicU64::new(0), memory.size());
     let work = || {
-        let mut worker = Worker::new(memory, &searcher, signs.len());
+        // A large allocation starts 16 bytes into a page. The kernel's copy to such a place from the start of a page is
+        // six times slower on some AMD processors.
+        let mut buffer = vec![0; (PAGE + CHUNK) as usize + OVERLAP];
+        let to_page = buffer.as_ptr().addr().wrapping_neg() % PAGE as usize;
+        let mut worker = Worker::new(memory, &searcher, signs.len(), &mut buffer[to_page..]);
         while let Some((start, end)) = next() {
             split(start, end, CHUNK).for_each(|(start, end)| worker.chunk(start, end));
             options.report(done.fetch_add(end - start, Relaxed) + (end - start), total);
@@ -88,17 +92,22 @@ struct Worker<'a> {
     memory: &'a Memory,
     searcher: &'a packed::Searcher,
     split_anchors: SplitAnchors,
-    buffer: Vec<u8>,
+    buffer: &'a mut [u8],
     found: Sweep,
 }
 
 impl<'a> Worker<'a> {
-    fn new(memory: &'a Memory, searcher: &'a packed::Searcher, signs: usize) -> Self {
+    fn new(
+        memory: &'a Memory,
+        searcher: &'a packed::Searcher,
+        signs: usize,
+        buffer: &'a mut [u8],
+    ) -> Self {
         Self {
             memory,
             searcher,
             split_anchors: SplitAnchors::default(),
-            buffer: vec![0; CHUNK as usize + OVERLAP],
+            buffer,
             found: Sweep { signs: vec![BTreeSet::new(); signs], ..Sweep::default() },
         }
     }

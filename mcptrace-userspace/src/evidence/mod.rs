@@ -8,7 +8,7 @@ mod record;
 mod value;
 mod writer;
 
-pub use reader::{ReadError, Reader};
+pub use reader::{Integrity, ReadError, Reader};
 pub use record::*;
 pub use value::{Address, Digest, Time};
 pub use writer::{Tally, Writer};

@@ -185,7 +185,9 @@ impl<R: BufRead> Reader<R> {
     fn parse(&mut self) -> Option<Entry> {
         let parsed =
             member(&self.text, "type").and_then(json::string).zip(number(&self.text, "seq"));
-        let entry = match parsed.map(|(tag, seq)| (Record::parse(&tag, &self.text), seq)) {
+        // Checking the text once spares the parser a check of each string.
+        let parsed = parsed.zip(str::from_utf8(&self.text).ok());
+        let entry = match parsed.map(|((tag, seq), text)| (Record::parse(&tag, text), seq)) {
             Some((Some(Ok(record)), seq)) => Some(Entry { seq, record }),
             Some((None, _)) => None,
             _ => {

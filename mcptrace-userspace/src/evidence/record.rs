@@ -38,9 +38,9 @@ macro_rules! records {
 
             /// Reads a line whose `type` is known already, which is far quicker than a tagged enum.
             /// `None` for a type from a later release.
-            pub(super) fn parse(tag: &str, line: &[u8]) -> Option<serde_json::Result<Self>> {
+            pub(super) fn parse(tag: &str, line: &str) -> Option<serde_json::Result<Self>> {
                 match tag {
-                    $($tag => Some(serde_json::from_slice(line).map(Self::$name)),)+
+                    $($tag => Some(serde_json::from_str(line).map(Self::$name)),)+
                     _ => None,
                 }
             }

@@ -40,7 +40,7 @@ impl<'a> Sources<'a> {
             return Ok(Source::Evidence(self.capture(name)?.into()));
         }
         let (mut file, _) = self.server.allowed.file(name)?;
-        match Input::new(name, file.try_clone()?) {
+        match Input::file(name, file.try_clone()?) {
             Err(error) if matches!(error.downcast_ref(), Some(ReadError::NotEvidence)) => {
                 file.rewind()?;
                 Ok(Source::Image(file))
@@ -97,6 +97,6 @@ impl<'a> Sources<'a> {
         folder.note(self.tool, Value::Null);
         self.captures.retain(|known| known.id != id);
         self.captures.push(capture);
-        Input::new(id, File::open(folder.file(EVIDENCE))?)
+        Input::file(id, File::open(folder.file(EVIDENCE))?)
     }
 }
