@@ -13,6 +13,8 @@ use tempfile::TempDir;
 use super::{Bench, Samples, Target, interleave};
 use crate::shell;
 
+const NOT_WHOLE: &str = "the capture is not whole";
+
 pub fn run(bench: &mut Bench) -> Result<()> {
     let folder = TempDir::new()?;
     let peer = folder.path().join("ping-pong");
@@ -26,11 +28,12 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 
     if bench.wants("ping-pong") {
         let (rounds, size) = (100_000, 200);
-        let [traced, plain, strace] = interleave(
+        let [traced, launched, plain, strace] = interleave(
             7,
             "µs",
             [
-                &mut || peer.traced(rounds, size),
+                &mut || peer.attached(rounds, size),
+                &mut || peer.try_traced(rounds, size, 0)?.context(NOT_WHOLE),
                 &mut || peer.measure(&mut pinned(0, &cmd!(peer.program)), rounds, size),
                 &mut || {
                     let strace = cmd!(
@@ -60,6 +63,12 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             &traced,
             ("strace", &strace),
             Target::AtMost(1.0),
+        );
+        bench.ratio(
+            "200-byte ping-pong, as a command",
+            &launched,
+            ("untraced", &plain),
+            Target::AtMost(1.5),
         );
     }
     if bench.wants("1 MiB results") {
@@ -93,23 +102,38 @@ impl Peer {
         Ok(shell::read(command.args([rounds.to_string(), size.to_string()]))?.trim().parse()?)
     }
 
-    /// A run that loses anything is an error, not a measurement.
-    fn traced(&self, rounds: u32, size: usize) -> Result<f64> {
-        self.try_traced(rounds, size, 0)?.context("the capture is not whole")
+    /// Traced with `--pid`. A run that loses anything is an error, not a measurement.
+    fn attached(&self, rounds: u32, size: usize) -> Result<f64> {
+        let script = format!("read go; exec \"$0\" {rounds} {size}");
+        let mut pair = Process::spawn(&mut pinned(0, &cmd!("sh", "-c", script, self.program)));
+        let live =
+            cmd!(binary(), "live", "--quiet", "-o", self.evidence, "--pid", pair.pid().to_string());
+        let mut tracer = Process::spawn(&mut pinned(1, &live));
+        tracer.wait_for("the header", |_| {
+            fs::read(&self.evidence).ok().filter(|text| !text.is_empty())
+        });
+        pair.send("\n");
+        let microseconds = pair.wait_line("").parse()?;
+        tracer.wait().ok();
+        self.is_whole(rounds)?.then_some(microseconds).context(NOT_WHOLE)
     }
 
-    /// `pace` is the least microseconds that a round may take. `None` if anything was lost.
+    /// Traced as a command. `pace` is the least microseconds that a round may take. `None` if anything was lost.
     fn try_traced(&self, rounds: u32, size: usize, pace: u32) -> Result<Option<f64>> {
         let live = cmd!(binary(), "live", "--quiet", "-o", self.evidence, "--");
         // A paced pair leaves most of its core free, so the tracer may use that too.
         let mut live = if pace == 0 { pinned(1, &live) } else { live };
         live.args(["taskset", "-c", "0"]).arg(&self.program).env("PACE", pace.to_string());
         let microseconds = self.measure(&mut live, rounds, size)?;
+        Ok(self.is_whole(rounds)?.then_some(microseconds))
+    }
+
+    /// Checks the evidence, and removes it.
+    fn is_whole(&self, rounds: u32) -> Result<bool> {
         let summary = last_record(&self.evidence)?;
         fs::remove_file(&self.evidence)?;
-        let whole = summary["counts"]["messages"] == 2 * rounds
-            && summary["coverage"]["status"] == "complete";
-        Ok(whole.then_some(microseconds))
+        Ok(summary["counts"]["messages"] == 2 * rounds
+            && summary["coverage"]["status"] == "complete")
     }
 }
 
