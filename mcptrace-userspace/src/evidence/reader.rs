@@ -24,7 +24,7 @@ pub enum ReadError {
     #[error("it is one JSON array; turn it back into records with jq -c '.[]'")]
     Array,
     #[error(
-        "it is not mcptrace evidence; make evidence with \"mcptrace live -o\" or \"mcptrace dump -o\""
+        "it is not mcptrace evidence, as its first line is not a valid record; make evidence with \"mcptrace live -o\" or \"mcptrace dump -o\""
     )]
     NotEvidence,
     #[error(
