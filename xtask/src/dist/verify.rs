@@ -107,6 +107,10 @@ impl<'a> Outside<'a> {
             "file://{}",
             git(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?
         );
+        // Cargo would take the checkout's own build for a build of the clone.
+        let mut clean = cargo();
+        clean.args(["clean", "--package=mcptrace-common", "--package=mcptrace"]);
+        run(clean.args(["--profile", self.profile]))?;
         let source = ["--git", &url, "--rev", &git(&["rev-parse", "HEAD"])?, "mcptrace"];
         self.install(self.top.path(), &source, "git")
     }
