@@ -107,12 +107,13 @@ impl<'a> Outside<'a> {
             "file://{}",
             git(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?
         );
-        // Cargo would take the checkout's own build for a build of the clone.
+        // Cargo would take the checkout's build for the clone's, and afterwards the reverse.
         let mut clean = cargo();
         clean.args(["clean", "--package=mcptrace-common", "--package=mcptrace"]);
         run(clean.args(["--profile", self.profile]))?;
         let source = ["--git", &url, "--rev", &git(&["rev-parse", "HEAD"])?, "mcptrace"];
-        self.install(self.top.path(), &source, "git")
+        let installed = self.install(self.top.path(), &source, "git");
+        run(&mut clean).and(installed)
     }
 
     fn install(&self, folder: &Path, source: &[&str], name: &str) -> Result<PathBuf> {
