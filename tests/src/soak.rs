@@ -70,6 +70,7 @@ impl Soak {
 impl Found {
     fn read(&mut self, file: &Path) {
         let alone = mcptrace!("stats", "--json", file).ok().json();
+        assert_eq!(alone["coverage"]["status"], "complete", "{}: {alone}", file.display());
         assert_eq!(alone["scope"]["inputs"][0]["integrity"], "verified", "{}", file.display());
         for line in BufReader::new(File::open(file).unwrap()).lines() {
             let record: Value = serde_json::from_str(&line.unwrap()).unwrap();
