@@ -14,7 +14,7 @@ use super::envelope::{Citation, Context};
 use crate::evidence::{Entry, Header, Reader, Source};
 
 /// Too small for the allocator to map, which would put it where `dump::sweep` says that reads are slow.
-const BUFFER: usize = 64 << 10;
+pub const BUFFER: usize = 64 << 10;
 
 /// One evidence file. It yields each of its records once, the header included.
 pub struct Input {

@@ -11,6 +11,7 @@ use super::captures::shown_command;
 use super::captures::store::{EVIDENCE, Folder, OPERATIONS, STDERR, STDOUT};
 use super::changes::{Change, PREFIX};
 use super::{Server, reply};
+use crate::analysis::inputs;
 use crate::analysis::secrets::Masker;
 
 const CAPTURES_A_PAGE: usize = 50;
@@ -104,7 +105,7 @@ fn log_page(server: &Server, folder: &Folder, name: &str, offset: usize) -> Page
 /// Whole records; the offset is the `seq` of the first.
 fn records_page(server: &Server, folder: &Folder, name: &str, offset: usize) -> Page {
     let budget = server.config.result_budget();
-    let mut file = BufReader::with_capacity(256 << 10, File::open(folder.file(name))?);
+    let mut file = BufReader::with_capacity(inputs::BUFFER, File::open(folder.file(name))?);
     let (mut text, mut skipped) = (String::new(), 0);
     while skipped < offset && file.skip_until(b'\n')? > 0 {
         skipped += 1;
