@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anstream::{AutoStream, ColorChoice};
 
+use super::interrupts::Interrupts;
 use super::rotation::Rotation;
 use super::spool::Spool;
 use super::store::EvidenceFile;
@@ -152,8 +153,10 @@ impl Destination {
 
     /// Seals the evidence. `counts` are those that only the source knows.
     pub fn finish(mut self, counts: &[(&str, u64)]) -> io::Result<Summary> {
+        let mut interrupts = Interrupts::default();
         if let Some(Stream::Spooled(spool, _)) = &mut self.screen {
             spool.keep_the_rest();
+            interrupts = Interrupts::watch()?;
         }
         if self.is_full() {
             self.limit = None;
@@ -165,8 +168,7 @@ impl Destination {
         self.file.iter_mut().try_for_each(EvidenceFile::close)?;
         self.flush_screen()?;
         if let Some(Stream::Spooled(spool, patience)) = self.screen.take() {
-            super::restore_signals();
-            self.screen_result(spool.close(patience))?;
+            self.screen_result(spool.close(patience, &interrupts))?;
         }
         Ok(summary)
     }

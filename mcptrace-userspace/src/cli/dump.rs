@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::args::{LimitArgs, size};
 use super::destination::{Destination, OutputArgs, Screen};
@@ -74,7 +73,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         symbols: args.symbols.as_deref().map(Symbols::load).transpose()?,
         ..Options::default()
     };
-    for signal in [SIGINT, SIGTERM] {
+    for &signal in super::interrupts::SIGNALS {
         // The first signal seals the evidence; a second ends the process at once.
         signal_hook::flag::register_conditional_default(signal, options.stop.clone())?;
         signal_hook::flag::register(signal, options.stop.clone())?;

@@ -10,6 +10,7 @@ mod doctor;
 mod dump;
 mod export;
 mod generate;
+mod interrupts;
 mod live;
 mod ps;
 mod remote;
@@ -92,15 +93,6 @@ pub fn run() -> ExitCode {
 fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
     say(format_args!("{error:#}"));
     ExitCode::from(status)
-}
-
-/// Once the evidence is sealed, a signal may end whatever wait is left.
-fn restore_signals() {
-    #[cfg(unix)]
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: the default action is always a valid one.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
-    }
 }
 
 #[cfg(not(live))]

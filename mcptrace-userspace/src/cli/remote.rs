@@ -4,16 +4,14 @@
 
 use std::io::{BufReader, Write};
 use std::process::{Child, ChildStdin, Command, ExitCode, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::destination::Destination;
+use super::interrupts::Interrupts;
 use super::tracing::{Launched, Traced};
 use crate::evidence::{Gap, ReadError, Reader, Record, Sink};
 
@@ -56,7 +54,7 @@ pub struct Connection {
     ssh: Child,
     /// Dropping it closes the remote tracer's input.
     input: Option<mpsc::Sender<()>>,
-    interrupted: Arc<AtomicBool>,
+    interrupts: Interrupts,
 }
 
 /// Runs `mcptrace live ARGUMENTS` on `host`.
@@ -71,7 +69,7 @@ pub fn trace(
     let header = loop {
         match records.recv_timeout(POLL) {
             Ok(Ok(record)) => break record,
-            Err(RecvTimeoutError::Timeout) if connection.was_interrupted() => {
+            Err(RecvTimeoutError::Timeout) if connection.interrupts.take() => {
                 bail!("interrupted before the tracer on {host} had started")
             }
             Err(RecvTimeoutError::Timeout) => {}
@@ -119,17 +117,14 @@ impl Connection {
         // SAFETY: the closure makes one system call.
         unsafe {
             std::os::unix::process::CommandExt::pre_exec(&mut command, || {
-                libc::signal(SIGINT, libc::SIG_IGN);
+                libc::signal(libc::SIGINT, libc::SIG_IGN);
                 Ok(())
             })
         };
-        let interrupted = Arc::default();
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-        }
+        let interrupts = Interrupts::watch()?;
         let mut ssh = command.spawn().context("cannot run ssh; install OpenSSH's client")?;
         let input = ssh.stdin.take().map(beat);
-        Ok(Self { ssh, input, interrupted })
+        Ok(Self { ssh, input, interrupts })
     }
 
     fn records(&mut self) -> Receiver<Result<Record, ReadError>> {
@@ -142,10 +137,6 @@ impl Connection {
             Err(error) => sender.send(Err(error)).ok(),
         });
         receiver
-    }
-
-    fn was_interrupted(&self) -> bool {
-        self.interrupted.swap(false, Ordering::Relaxed)
     }
 
     /// Passes records on, and gives the counts of the remote summary if that came. A first interruption asks the
@@ -163,7 +154,7 @@ impl Connection {
                 Err(RecvTimeoutError::Timeout) => {}
                 Ok(Err(_)) | Err(_) => return Ok(None),
             }
-            if self.was_interrupted() && self.input.take().is_none() {
+            if self.interrupts.take() && self.input.take().is_none() {
                 self.ssh.kill()?;
             }
             if flushed.elapsed() >= POLL {
@@ -192,7 +183,7 @@ impl Connection {
 
     /// The status of the remote command, or 2 if the connection was lost.
     pub fn status(mut self) -> Result<ExitCode> {
-        while !self.was_interrupted() {
+        loop {
             if let Some(status) = self.ssh.try_wait()? {
                 return Ok(status
                     .code()
@@ -200,9 +191,11 @@ impl Connection {
                     .map_or(2, |code| code as u8)
                     .into());
             }
+            if self.interrupts.take() {
+                return Ok(2.into());
+            }
             thread::sleep(POLL);
         }
-        Ok(2.into())
     }
 }
 

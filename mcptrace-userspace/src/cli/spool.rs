@@ -5,14 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::interrupts::Interrupts;
 use crate::output::text::count;
 
 /// The most text that waits for the terminal.
 const ROOM: usize = 16 << 20;
 /// Text is handed over in pieces of about this size, so that a slow terminal is seen to make progress.
 const PIECE: usize = 4096;
+const POLL: Duration = Duration::from_millis(50);
+/// How long the closing lines may still take after an interrupt.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// Each write must be of whole lines.
 pub struct Spool {
@@ -45,16 +49,24 @@ impl Spool {
         self.room = usize::MAX;
     }
 
-    /// Waits until all that was flushed is printed, or until nothing has been for as long as `patience`.
-    pub fn close(self, patience: Duration) -> io::Result<()> {
+    /// Waits until all that was flushed is printed, until nothing has been for as long as `patience`, or until
+    /// shortly after an interrupt.
+    pub fn close(self, patience: Duration, interrupts: &Interrupts) -> io::Result<()> {
         drop(self.pieces);
-        loop {
-            let before = self.waiting.load(Relaxed);
-            match self.ended.recv_timeout(patience) {
-                Err(RecvTimeoutError::Timeout) if self.waiting.load(Relaxed) < before => {}
+        let (mut left, mut progressed) = (usize::MAX, Instant::now());
+        while progressed.elapsed() < patience {
+            if interrupts.take() {
+                return self.ended.recv_timeout(GRACE).unwrap_or(Ok(()));
+            }
+            match self.ended.recv_timeout(POLL) {
+                Err(RecvTimeoutError::Timeout) => {}
                 result => return result.unwrap_or(Ok(())),
             }
+            if self.waiting.load(Relaxed) < left {
+                (left, progressed) = (self.waiting.load(Relaxed), Instant::now());
+            }
         }
+        Ok(())
     }
 
     fn hand_over(&mut self) {
@@ -108,7 +120,7 @@ mod tests {
         (0..lines).for_each(|_| spool.write_all(line.as_bytes()).unwrap());
         spool.keep_the_rest();
         spool.write_all(b"last\n").and_then(|()| spool.flush()).unwrap();
-        let closing = thread::spawn(|| spool.close(Duration::MAX));
+        let closing = thread::spawn(|| spool.close(Duration::MAX, &Interrupts::default()));
         let mut shown = String::new();
         reader.read_to_string(&mut shown).unwrap();
         closing.join().unwrap().unwrap();

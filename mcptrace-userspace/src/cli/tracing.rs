@@ -34,7 +34,7 @@ pub struct Traced {
 pub enum Launched {
     Nothing,
     #[cfg(live)]
-    Here(std::process::Child),
+    Here(crate::live::Launched),
     Remote(remote::Connection),
 }
 
@@ -117,10 +117,10 @@ impl Plan<'_> {
         let mut destination = open()?;
         evidence.into_iter().for_each(|stream| destination.divert(stream));
         let ending = capture.run(&mut destination)?;
-        let child = ending.child.filter(|_| !self.target.detach);
+        let command = ending.command.filter(|_| !self.target.detach);
         Ok(Traced {
             summary: destination.finish(&ending.counts)?,
-            command: child.map_or(Launched::Nothing, Launched::Here),
+            command: command.map_or(Launched::Nothing, Launched::Here),
         })
     }
 
@@ -164,10 +164,9 @@ impl Launched {
             Self::Nothing => Ok(ExitCode::SUCCESS),
             Self::Remote(connection) => connection.status(),
             #[cfg(live)]
-            Self::Here(mut child) => {
+            Self::Here(command) => {
                 use std::os::unix::process::ExitStatusExt;
-                super::restore_signals();
-                let status = child.wait()?;
+                let status = command.wait()?;
                 let code = status.code().or(status.signal().map(|signal| 128 + signal));
                 Ok(ExitCode::from(code.unwrap_or(1) as u8))
             }

@@ -10,17 +10,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use aya::maps::{MapData, RingBuf};
 use mcptrace_common::{Settings, counter};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::Runtime;
-use tokio::signal::unix::{self, SignalKind};
 
 use super::activity::Recorder;
 use super::engine::{Config, Engine, Host};
 use super::event::{Clock, Event, Stream};
 use super::probes::Probes;
 use super::procfs::{self, Machine, Status};
+use super::signals::{Launched, Signals, pass_on};
 use super::tls::{Attacher, Report, Request};
 use super::{Options, Output, Target, launch};
 use crate::evidence::activity::milliseconds;
@@ -58,8 +56,7 @@ pub struct Capture {
 pub struct Ending {
     /// For the summary.
     pub counts: Vec<(&'static str, u64)>,
-    /// The command, which may still be running.
-    pub child: Option<Child>,
+    pub command: Option<Launched>,
 }
 
 impl Capture {
@@ -193,7 +190,8 @@ impl Capture {
         self.activity.take().into_iter().for_each(|activity| activity.finish(&mut self.engine));
         self.engine.tick(self.clock.now());
         let counts = self.engine.finish(self.probes.count(counter::LOST_BYTES), output)?;
-        Ok(Ending { counts, child })
+        let (signals, runtime) = (self.signals, self.runtime.clone());
+        Ok(Ending { counts, command: child.map(|child| Launched { child, signals, runtime }) })
     }
 
     async fn follow(&mut self, child: Option<u32>, output: &mut dyn Output) -> Result<()> {
@@ -357,34 +355,5 @@ fn tls_request(event: &Event<'_>) -> Option<Request> {
             _ => Some(Request::Scan(process.pid)),
         },
         _ => None,
-    }
-}
-
-/// Passes a signal on to the command, unless it is a Ctrl-C that the terminal has sent to both.
-fn pass_on(signal: Signal, child: u32) {
-    let foreground = std::fs::File::open("/dev/tty")
-        .ok()
-        .and_then(|terminal| nix::unistd::tcgetpgrp(terminal).ok());
-    if signal != Signal::SIGINT || foreground != Some(nix::unistd::getpgrp()) {
-        // The child has not been waited for, so its pid cannot be another's.
-        let _ = kill(Pid::from_raw(child as i32), signal);
-    }
-}
-
-struct Signals([unix::Signal; 3]);
-
-impl Signals {
-    fn new() -> io::Result<Self> {
-        let watch = |signal: Signal| unix::signal(SignalKind::from_raw(signal as i32));
-        Ok(Self([watch(Signal::SIGINT)?, watch(Signal::SIGTERM)?, watch(Signal::SIGHUP)?]))
-    }
-
-    async fn next(&mut self) -> Signal {
-        let [interrupt, terminate, hang_up] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => Signal::SIGINT,
-            _ = terminate.recv() => Signal::SIGTERM,
-            _ = hang_up.recv() => Signal::SIGHUP,
-        }
     }
 }

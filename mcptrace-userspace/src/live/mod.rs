@@ -9,6 +9,7 @@ mod event;
 mod launch;
 mod probes;
 mod procfs;
+mod signals;
 mod tls;
 
 use std::io;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 pub use activity::Options as ActivityOptions;
 pub use capture::Capture;
+pub use signals::Launched;
 
 use crate::evidence::{Process, Sink, Time};
 use crate::protocol::Limits;

@@ -1,9 +1,10 @@
 //! However a capture ends, the target goes on and the evidence reads.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::time::Instant;
+use std::{fs, thread};
 
-use mcptrace_tests::{Process, Run, Tracer, binary, cmd, mcptrace, read_records};
+use mcptrace_tests::{PATIENCE, Process, Run, Tracer, binary, cmd, mcptrace, read_records};
 
 use crate::{Wire, assert_complete, lines, request, summary, texts};
 
@@ -25,6 +26,22 @@ fn signals_drain_the_ring_and_seal() {
         assert_eq!(fs::metadata(&trace.path).unwrap().mode() & 0o777, 0o600);
     }
     wire.process.wait().ok();
+}
+
+#[test]
+fn a_signal_at_any_moment_of_the_ending_changes_nothing() {
+    let mut wire = Wire::start(["pipe", "write", "read"], &[&lines(&[request(1, 0)])]);
+    let mut tracer = Wire::trace(&[wire.writer()], &[]);
+    wire.send_next();
+    let deadline = Instant::now() + PATIENCE;
+    while tracer.process.is_running() {
+        assert!(Instant::now() < deadline, "the tracer does not end");
+        tracer.process.signal(libc::SIGINT);
+        thread::yield_now();
+    }
+    let trace = tracer.wait();
+    assert_complete(&trace.records);
+    assert!(trace.run.ok().stdout.ends_with("0 bytes lost.\n"));
 }
 
 #[test]
@@ -110,4 +127,14 @@ fn a_signal_is_passed_on_to_a_command() {
     let trace = tracer.wait();
     assert_eq!(trace.run.status, 128 + libc::SIGTERM);
     assert_eq!(summary(&trace.records)["coverage"]["status"], "complete");
+}
+
+#[test]
+fn a_command_that_outlasts_its_capture_still_gets_signals_and_gives_its_status() {
+    let script = "trap 'exit 7' TERM; echo ready; while :; do sleep 0.05; done";
+    let mut tracer = Tracer::launch(&cmd!("sh", "-c", script), &["--duration", "100ms"]);
+    tracer.process.wait_line("ready");
+    tracer.wait_record("the summary", |record| record["type"] == "summary");
+    tracer.process.signal(libc::SIGTERM);
+    tracer.wait().run.exits(7);
 }

@@ -1,12 +1,13 @@
 //! Whatever befalls the tracer or its terminal, the target never notices and the evidence reads.
 
 use std::io::Read;
-use std::process::Stdio;
+use std::path::Path;
+use std::process::{Child, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
 use mcptrace_tests::{
-    Process, Usage, binary, cmd, mcptrace, of_type, paths, read_records, wait_until,
+    Process, Run, Usage, binary, cmd, mcptrace, of_type, paths, read_records, wait_for, wait_until,
 };
 
 use crate::{Wire, assert_complete, lines, request, texts};
@@ -48,19 +49,32 @@ fn a_tracer_killed_at_any_moment_leaves_no_probe() {
     target.wait().ok();
 }
 
+/// A tracer that has sealed its evidence at `path`, and whose transcript nothing has read; and what was sent.
+fn stalled(path: &Path) -> (Child, Vec<String>) {
+    let messages: Vec<_> = (0..5000).map(|id| request(id, 50)).collect();
+    let wire = Wire::start(["pipe", "lines", "read"], &[&lines(&messages)]);
+    let mut live = cmd!(binary(), "live", "-o", path, "--pid", wire.writer().to_string());
+    let tracer = live.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let holds = |text: &str| fs::read_to_string(path).is_ok_and(|all| all.contains(text));
+    wait_until("the header", || holds("header"));
+    wire.process.wait().ok();
+    wait_until("the summary, while nothing reads the transcript", || holds("summary"));
+    (tracer, messages)
+}
+
+#[test]
+fn a_signal_ends_the_wait_for_a_stalled_terminal() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut tracer, _) = stalled(&folder.path().join("live.jsonl"));
+    Run::of(&mut cmd!("sh", "-c", format!("kill {}", tracer.id()))).ok();
+    assert!(wait_for("the tracer to end", || tracer.try_wait().unwrap()).success());
+}
+
 #[test]
 fn a_stalled_terminal_costs_no_evidence() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("live.jsonl");
-    let messages: Vec<_> = (0..5000).map(|id| request(id, 50)).collect();
-    let wire = Wire::start(["pipe", "lines", "read"], &[&lines(&messages)]);
-    let mut live = cmd!(binary(), "live", "-o", path, "--pid", wire.writer().to_string());
-    let mut tracer = live.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let holds = |text: &str| fs::read_to_string(&path).is_ok_and(|all| all.contains(text));
-    wait_until("the header", || holds("header"));
-    wire.process.wait().ok();
-    wait_until("the summary, while nothing reads the transcript", || holds("summary"));
-
+    let (mut tracer, messages) = stalled(&path);
     let mut transcript = String::new();
     tracer.stdout.take().unwrap().read_to_string(&mut transcript).unwrap();
     assert!(tracer.wait().unwrap().success());
