@@ -94,7 +94,7 @@ pub struct Client {
 impl Client {
     /// Starts it and waits until its runtime is loaded. It has touched no server yet.
     #[track_caller]
-    pub(crate) fn start(command: &mut Command) -> Self {
+    pub fn start(command: &mut Command) -> Self {
         let mut process = Process::spawn(command);
         process.wait_line("start ");
         Self { process, connected: false }
@@ -112,6 +112,14 @@ impl Client {
             self.process.wait_line("connected ");
             self.connected = true;
         }
+    }
+
+    /// With `--turns`: lets it make its calls once more, and gives the seconds that they took.
+    #[track_caller]
+    pub fn take_turn(&mut self, turn: u32) -> f64 {
+        self.connect();
+        self.process.send("\n");
+        Report::parse(&self.process.wait_line(&format!("turn{turn} "))).seconds
     }
 
     /// Lets it make all its calls. It then waits with the session open.

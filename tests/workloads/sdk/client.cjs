@@ -28,6 +28,7 @@ const { values: options, positionals: server } = parseArgs({
     calls: { type: "string", default: "64" },
     large: { type: "string", default: "0" },
     retain: { type: "boolean" },
+    turns: { type: "string", default: "0" },
     url: { type: "string" },
   },
 });
@@ -79,12 +80,18 @@ async function main() {
   const call = async (name, args) => (await client.callTool({ name, arguments: args }, undefined, PATIENT)).content[0].text;
 
   const calls = Number(options.calls);
-  const started = performance.now();
-  for (let index = 0; index < calls; index++) {
-    const message = index === calls - 1 ? LAST_TEXT : TEXTS[index % TEXTS.length];
-    assert((await call("echo", { message })).endsWith(message));
+  const timeCalls = async () => {
+    const started = performance.now();
+    for (let index = 0; index < calls; index++) {
+      const message = index === calls - 1 ? LAST_TEXT : TEXTS[index % TEXTS.length];
+      assert((await call("echo", { message })).endsWith(message));
+    }
+    return (performance.now() - started) / 1000;
+  };
+  for (let turn = 0; turn < Number(options.turns); turn++) {
+    await pause(`turn${turn}`, { seconds: await timeCalls(), frames: [] });
   }
-  const seconds = (performance.now() - started) / 1000;
+  const seconds = await timeCalls();
   const size = Number(options.large);
   if (size) assert.equal((await call("blob", { size })).length, size);
 

@@ -120,12 +120,15 @@ async def main(options):
     pause("start")
     async with connect(options) as session:
         await session.list_tools()
-        started = time.perf_counter()
-        for index in range(options.calls):
-            text = LAST_TEXT if index == options.calls - 1 else TEXTS[index % len(TEXTS)]
-            result = await session.call_tool("echo", {"message": text})
-            assert result.content[0].text.endswith(text), result
-        seconds = time.perf_counter() - started
+        for turn in range(options.turns + 1):
+            started = time.perf_counter()
+            for index in range(options.calls):
+                text = LAST_TEXT if index == options.calls - 1 else TEXTS[index % len(TEXTS)]
+                result = await session.call_tool("echo", {"message": text})
+                assert result.content[0].text.endswith(text), result
+            seconds = time.perf_counter() - started
+            if turn < options.turns:
+                pause(f"turn{turn}", seconds=seconds, frames=[])
         if options.large:
             result = await session.call_tool("blob", {"size": options.large})
             assert len(result.content[0].text) == options.large
@@ -135,6 +138,7 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=64)
+    parser.add_argument("--turns", type=int, default=0, help="first make the calls this many times")
     parser.add_argument("--large", type=int, default=0, help="also ask for this many bytes")
     parser.add_argument("--retain", action="store_true", help="keep every frame, and a decoy")
     parser.add_argument("--url")

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use mcptrace_tests::{Process, Reference, Sdk, Tracer, binary, cmd, paths};
+use mcptrace_tests::{Process, Tracer, binary, cmd, paths};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -73,17 +73,6 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     }
     if bench.wants("1 MiB results") {
         large_results(bench, &peer)?;
-    }
-    for (name, sdk) in [("Python", Sdk::Python1), ("TypeScript", Sdk::TypeScript)] {
-        let row = format!("a call of the {name} SDK on stdio");
-        if bench.wants(&row) {
-            let [traced, plain] = interleave(
-                9,
-                "ms",
-                [&mut || Ok(sdk_call(sdk, true)), &mut || Ok(sdk_call(sdk, false))],
-            )?;
-            bench.ratio(&row, &traced, ("untraced", &plain), Target::AtMost(1.03));
-        }
     }
     if bench.wants("bystander") {
         bystander(bench, &peer)?;
@@ -168,14 +157,6 @@ fn pinned(core: u32, command: &Command) -> Command {
 
 fn last_record(path: &Path) -> Result<Value> {
     Ok(serde_json::from_str(&shell::read(Command::new("tail").arg("-n1").arg(path))?)?)
-}
-
-/// The milliseconds that one call takes, on average.
-fn sdk_call(sdk: Sdk, traced: bool) -> f64 {
-    let mut session = Reference { calls: 1000, ..Reference::natural(sdk) }.start();
-    session.server_pid();
-    let _tracer = traced.then(|| Tracer::attach(&[session.client_pid()], &[]));
-    session.run().seconds
 }
 
 /// An idle trace: how long it takes to start, what it burns, and what it adds to the calls of other processes.

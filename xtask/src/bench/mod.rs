@@ -6,9 +6,9 @@ mod diagnose;
 mod dump;
 mod live;
 mod measure;
+mod sdk;
 mod serve;
 mod soak;
-mod web;
 mod windows;
 
 use std::env;
@@ -25,7 +25,7 @@ type Area = fn(&mut Bench) -> Result<()>;
 
 const AREAS: [(&str, Area); 8] = [
     ("live", live::run),
-    ("web", web::run),
+    ("sdk", sdk::run),
     ("dump", dump::run),
     ("windows", windows::run),
     ("analysis", analysis::run),
@@ -89,6 +89,19 @@ impl Bench {
         let ratio = subject.median() / baseline.median();
         let cells = format!("{subject} | {name}: {baseline} | {ratio:.2}");
         self.print(row, &cells, ratio, "times", target);
+    }
+
+    /// As [`Self::ratio`], where each measurement of the subject has its own of the baseline.
+    pub fn paired(
+        &mut self,
+        row: &str,
+        subject: &Samples,
+        (name, baseline): (&str, &Samples),
+        ratios: &Samples,
+        target: Target,
+    ) {
+        let cells = format!("{subject} | {name}: {baseline} | {ratios}");
+        self.print(row, &cells, ratios.median(), "times", target);
     }
 
     /// Prints a row whose target is in the samples' own unit.
