@@ -23,6 +23,7 @@ mod evidence;
 pub mod fuzzing;
 #[cfg(all(test, live, not(fuzzing)))]
 mod fuzzing;
+mod interrupts;
 #[cfg(live)]
 mod live;
 mod output;

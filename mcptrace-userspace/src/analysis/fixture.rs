@@ -70,13 +70,18 @@ pub(crate) use records;
 
 /// Sealed evidence: a header, the records from `seq` 1, and a summary at the time of the last.
 pub fn input(records: Vec<Record>) -> Input {
+    input_from("test", 0, records)
+}
+
+/// The same, of a capture that began at `millis`.
+pub fn input_from(name: &str, millis: i64, records: Vec<Record>) -> Input {
     let from_memory = records
         .iter()
         .any(|record| matches!(record, Record::Message(message) if message.time.is_none()));
     let header =
         Header::new(if from_memory { Source::Dump } else { Source::Live }, Targets::default());
     let (mut writer, mut tally) = (Writer::default(), Tally::default());
-    let mut text = writer.encode(&Header { time: at(0), ..header }.into()).to_vec();
+    let mut text = writer.encode(&Header { time: at(millis), ..header }.into()).to_vec();
     for record in &records {
         tally.add(record);
         text.extend(writer.encode(record));
@@ -84,7 +89,7 @@ pub fn input(records: Vec<Record>) -> Input {
     let time = records.iter().filter_map(super::calls::time_of).max();
     let summary = writer.seal(crate::evidence::Summary { time, ..tally.summary(&[]) });
     text.extend(writer.encode(&summary));
-    Input::new("test", std::io::Cursor::new(text)).unwrap()
+    Input::new(name, std::io::Cursor::new(text)).unwrap()
 }
 
 pub fn entries(records: Vec<Record>) -> Vec<Entry> {

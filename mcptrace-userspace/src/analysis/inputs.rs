@@ -139,6 +139,11 @@ fn spoken(name: &str) -> &str {
     if name == "-" { "standard input" } else { name }
 }
 
+/// Orders inputs by when they began, for rules about what came first.
+pub fn sort_by_time(inputs: &mut [Input]) {
+    inputs.sort_by_key(|input| input.header().and_then(|header| header.time));
+}
+
 /// The scope, coverage and warnings of inputs that have been read to their ends.
 pub fn context<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Context {
     let (mut context, mut scope) = (Context::default(), Vec::new());

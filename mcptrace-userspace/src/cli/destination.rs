@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anstream::{AutoStream, ColorChoice};
 
-use super::interrupts::Interrupts;
 use super::rotation::Rotation;
 use super::spool::Spool;
 use super::store::EvidenceFile;
 use crate::evidence::{
     Entry, Gap, Header, Process, Record, Sink, Summary, Tally, Time, Writer, file,
 };
+use crate::interrupts::Interrupts;
 use crate::output::transcript::{Options, Transcript};
 
 const BUFFER: usize = 256 << 10;

@@ -73,7 +73,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         symbols: args.symbols.as_deref().map(Symbols::load).transpose()?,
         ..Options::default()
     };
-    for &signal in super::interrupts::SIGNALS {
+    for signal in crate::interrupts::numbers() {
         // The first signal seals the evidence; a second ends the process at once.
         signal_hook::flag::register_conditional_default(signal, options.stop.clone())?;
         signal_hook::flag::register(signal, options.stop.clone())?;

@@ -84,6 +84,9 @@ pub struct CaptureArgs {
     /// The most held for unfinished messages, all streams together
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     pub max_held: usize,
+    /// The most processes that are traced at once
+    #[arg(long, value_name = "COUNT", default_value_t = 32768, value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    pub max_targets: u32,
     /// The kernel's buffer; a burst beyond it is lost, and counted
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = size)]
     pub ring_size: usize,

@@ -10,7 +10,6 @@ mod doctor;
 mod dump;
 mod export;
 mod generate;
-mod interrupts;
 mod live;
 mod ps;
 mod remote;

@@ -11,9 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::destination::Destination;
-use super::interrupts::Interrupts;
 use super::tracing::{Launched, Traced};
 use crate::evidence::{Gap, ReadError, Reader, Record, Sink};
+use crate::interrupts::Interrupts;
 
 const POLL: Duration = Duration::from_millis(50);
 const HEARTBEAT: Duration = Duration::from_secs(5);

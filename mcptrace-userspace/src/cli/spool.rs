@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::interrupts::Interrupts;
+use crate::interrupts::Interrupts;
 use crate::output::text::count;
 
 /// The most text that waits for the terminal.

@@ -88,6 +88,7 @@ impl Plan<'_> {
             ("max-message", capture.limits.max_message),
             ("max-depth", capture.limits.max_depth),
             ("max-held", capture.max_held),
+            ("max-targets", capture.max_targets as usize),
             ("ring-size", capture.ring_size),
         ];
         let mut words: Vec<_> =
@@ -151,6 +152,7 @@ pub fn options(target: &TargetArgs, capture: &CaptureArgs) -> crate::live::Optio
         tls: !capture.no_tls,
         activity: None,
         detach: target.detach,
+        max_targets: capture.max_targets,
         ring_size: capture.ring_size,
         max_held: capture.max_held,
         limits: capture.limits.limits(),

@@ -21,6 +21,8 @@ pub enum ReadError {
     Empty,
     #[error("it is UTF-16 text, as PowerShell's > writes; save it as UTF-8, or write it with -o")]
     Utf16,
+    #[error("its lines end with a carriage return alone; convert them with tr '\\r' '\\n'")]
+    BareReturns,
     #[error("it is one JSON array; turn it back into records with jq -c '.[]'")]
     Array,
     #[error(
@@ -81,7 +83,7 @@ impl<R: BufRead> Reader<R> {
         match reader.read_text(MAX_HEADER) {
             Ok(true) => {}
             Ok(false) => return Err(ReadError::Empty),
-            Err(ReadError::TooLong(_)) => return Err(ReadError::NotEvidence),
+            Err(ReadError::TooLong(_)) => return Err(reader.refusal()),
             Err(error) => return Err(error),
         }
         if matches!(reader.text.as_slice(), b"[" | [b'[', b'{', ..]) {
@@ -92,12 +94,20 @@ impl<R: BufRead> Reader<R> {
         {
             return Err(ReadError::Newer(format));
         }
-        let first = reader.parse().ok_or(ReadError::NotEvidence)?;
+        let first = reader.parse().ok_or_else(|| reader.refusal())?;
         if let Record::Header(header) = &first.record {
             reader.header = Some(header.clone());
         }
         reader.first = Some(first);
         Ok(reader)
+    }
+
+    /// Why the first line is no record.
+    fn refusal(&self) -> ReadError {
+        match number(&self.text, "seq").is_some() && self.text.contains(&b'\r') {
+            true => ReadError::BareReturns,
+            false => ReadError::NotEvidence,
+        }
     }
 
     /// `None` where a filter removed it.
@@ -331,6 +341,8 @@ mod tests {
         assert!(matches!(refusal(b"\n"), ReadError::Empty));
         assert!(matches!(refusal(cases::REPLY), ReadError::NotEvidence));
         assert!(matches!(refusal(b"\xff\xfe{\0"), ReadError::Utf16));
+        let bare = sample().1.replace('\n', "\r");
+        assert!(matches!(refusal(bare.as_bytes()), ReadError::BareReturns));
         assert!(matches!(refusal(b"[\n  {\n"), ReadError::Array));
         assert!(matches!(refusal(br#"{"type":"header","seq":0,"format":2}"#), ReadError::Newer(2)));
     }

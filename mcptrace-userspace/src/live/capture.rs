@@ -16,13 +16,15 @@ use tokio::runtime::Runtime;
 use super::activity::Recorder;
 use super::engine::{Config, Engine, Host};
 use super::event::{Clock, Event, Stream};
+use super::launch::{self, Launched, pass_on};
+use super::probe_log::ProbeLog;
 use super::probes::Probes;
 use super::procfs::{self, Machine, Status};
-use super::signals::{Launched, Signals, pass_on};
 use super::tls::{Attacher, Report, Request};
-use super::{Options, Output, Target, launch};
+use super::{Options, Output, Target};
 use crate::evidence::activity::milliseconds;
 use crate::evidence::{Gap, Header, Process, ProcessEvent, Source, Targets};
+use crate::interrupts::Signals;
 
 /// How often the ring is read while there is traffic, and while there is none. A backlog wakes the reader sooner.
 const BUSY_POLL: Duration = Duration::from_millis(5);
@@ -40,7 +42,7 @@ pub struct Capture {
     clock: Clock,
     probes: Probes,
     ring: AsyncFd<RingBuf<MapData>>,
-    log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
+    log: ProbeLog,
     engine: Engine,
     activity: Option<Recorder>,
     tls: Option<(Sender<Request>, Receiver<Report>)>,
@@ -66,7 +68,7 @@ impl Capture {
         }
         let runtime = Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?);
         let _entered = runtime.enter();
-        let signals = Signals::new()?;
+        let signals = Signals::watch()?;
         let (clock, all) = (Clock::new(), matches!(options.target, Target::All));
         let settings = Settings {
             tracer_pid: std::process::id(),
@@ -75,13 +77,17 @@ impl Capture {
             children: (options.children || all).into(),
             ..Settings::default()
         };
-        let (mut probes, ring) =
-            Probes::load(settings, options.ring_size, options.activity.is_some())?;
+        let (mut probes, ring) = Probes::load(
+            settings,
+            options.ring_size,
+            options.max_targets,
+            options.activity.is_some(),
+        )?;
         let activity = options
             .activity
             .map(|wanted| Recorder::attach(&mut probes, wanted, clock))
             .transpose()?;
-        let log = aya_log::EbpfLogger::init(&mut probes.object()).ok();
+        let log = ProbeLog::open(&mut probes.object())?;
         let config = Config { limits: options.limits, max_held: options.max_held, all };
         let header = Header {
             host: nix::unistd::gethostname().ok().map(|name| name.to_string_lossy().into_owned()),
@@ -293,7 +299,6 @@ impl Capture {
 
     /// Turns what the probes have counted since the last call into gaps.
     fn account(&mut self, output: &mut dyn Output) -> io::Result<()> {
-        self.log.iter_mut().for_each(aya_log::EbpfLogger::flush);
         let mut grown = |counter: u32| {
             let count = self.probes.count(counter);
             count - std::mem::replace(&mut self.counts[counter as usize], count)
@@ -309,16 +314,18 @@ impl Capture {
             (
                 counter::UNTRACED_CHILDREN,
                 "too_many_targets",
-                "children were not traced: the table of targets is full",
+                "children were not traced; try a larger --max-targets",
             ),
         ];
         for (count, reason, detail) in
             gaps.map(|(counter, reason, detail)| (grown(counter), reason, detail))
         {
             if count > 0 {
+                let example = (reason == "too_many_targets").then(|| self.log.take()).flatten();
+                let example = example.map_or(String::new(), |line| format!(" ({line})"));
                 self.engine.record(Gap {
                     time: Some(self.clock.now()),
-                    ..Gap::new(reason, format!("{count} {detail}"))
+                    ..Gap::new(reason, format!("{count} {detail}{example}"))
                 });
             }
         }

@@ -154,8 +154,9 @@ fn has_sdk(Process { pid, cmdline, .. }: &Process) -> bool {
     let script = cmdline.iter().skip(1).find(|word| !word.starts_with('-'));
     script.filter(|_| ["node", "bun", "deno"].contains(&&*program)).is_some_and(|script| {
         let script = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default().join(script);
-        script
-            .ancestors()
+        // A program that is installed globally is a link into its package.
+        let target = fs::read_link(inside(&script)).unwrap_or_default();
+        (script.with_file_name(target).ancestors().chain(script.ancestors()))
             .any(|folder| inside(folder).join("node_modules/@modelcontextprotocol").is_dir())
     })
 }

@@ -30,7 +30,7 @@ pub fn examine() -> Vec<Check> {
         needed,
         result: result.map_err(|error| format!("{error:#}")),
     };
-    let loaded = Probes::load(Settings::default(), 4096, false);
+    let loaded = Probes::load(Settings::default(), 4096, 1, false);
     let works = loaded.is_ok();
     let tls = loaded.as_ref().ok().map(|(probes, _)| check("TLS", false, uprobes(probes)));
     let checks = [

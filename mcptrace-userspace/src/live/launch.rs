@@ -1,17 +1,22 @@
-//! Starts the command to trace, and holds it back until the probes know its pid.
+//! The command to trace: held back until the probes know its pid, passed the tracer's signals, and waited for.
 
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
-use nix::unistd::{self, Gid, User};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{self, Gid, Pid, User};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{self, SignalKind};
 
 use crate::evidence::file::sudo_user;
+use crate::interrupts::Signals;
 
 /// A process that has been forked and has not yet run its program. Dropped, it ends without running it.
 pub struct Held {
@@ -67,6 +72,41 @@ impl Held {
                 "cannot run {}: {error}; check its name, and that sudo's PATH has it",
                 self.program
             )
+        })
+    }
+}
+
+/// Passes a signal on to the command, unless it is a Ctrl-C that the terminal has sent to both.
+pub fn pass_on(signal: i32, child: u32) {
+    let foreground =
+        File::open("/dev/tty").ok().and_then(|terminal| unistd::tcgetpgrp(terminal).ok());
+    if signal != libc::SIGINT || foreground != Some(unistd::getpgrp()) {
+        // The child has not been waited for, so its pid cannot be another's.
+        let _ = kill(Pid::from_raw(child as i32), Signal::try_from(signal).ok());
+    }
+}
+
+/// A command whose capture has ended. It may still be running.
+pub struct Launched {
+    pub(super) child: Child,
+    pub(super) signals: Signals,
+    pub(super) runtime: Arc<Runtime>,
+}
+
+impl Launched {
+    /// Signals go on being passed to the command, those that came while the evidence was sealed too.
+    pub fn wait(mut self) -> io::Result<ExitStatus> {
+        self.runtime.block_on(async {
+            let mut changes = unix::signal(SignalKind::child())?;
+            loop {
+                if let Some(status) = self.child.try_wait()? {
+                    return Ok(status);
+                }
+                tokio::select! {
+                    signal = self.signals.next() => pass_on(signal, self.child.id()),
+                    _ = changes.recv() => {}
+                }
+            }
         })
     }
 }

@@ -7,9 +7,9 @@ pub mod doctor;
 mod engine;
 mod event;
 mod launch;
+mod probe_log;
 mod probes;
 mod procfs;
-mod signals;
 mod tls;
 
 use std::io;
@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub use activity::Options as ActivityOptions;
 pub use capture::Capture;
-pub use signals::Launched;
+pub use launch::Launched;
 
 use crate::evidence::{Process, Sink, Time};
 use crate::protocol::Limits;
@@ -40,6 +40,7 @@ pub struct Options {
     pub activity: Option<ActivityOptions>,
     /// Whether a signal leaves a launched command running, and is not passed on to it.
     pub detach: bool,
+    pub max_targets: u32,
     pub ring_size: usize,
     pub max_held: usize,
     pub limits: Limits,

@@ -44,6 +44,7 @@ impl Probes {
     pub fn load(
         mut settings: Settings,
         ring_size: usize,
+        max_targets: u32,
         activity: bool,
     ) -> Result<(Self, RingBuf<MapData>)> {
         let ring_size = u32::try_from(ring_size.max(4096).next_power_of_two())
@@ -57,6 +58,7 @@ impl Probes {
             .override_global("LAYOUT", &Plain(layout), true)
             .override_global("SETTINGS", &Plain(settings), true)
             .map_max_entries("EVENTS", ring_size)
+            .map_max_entries("TARGETS", max_targets)
             .map_max_entries("THREADS", activity_rows)
             .map_max_entries("CONNECTED", activity_rows)
             .load(OBJECT)
@@ -122,7 +124,7 @@ impl Probes {
         let marked = self.sieve.set(pid % SIEVE_SIZE, 1, 0);
         marked
             .and_then(|()| self.targets.insert(pid, 1, 0))
-            .with_context(|| format!("cannot trace process {pid}"))
+            .with_context(|| format!("cannot trace process {pid}; try a larger --max-targets"))
     }
 
     pub fn remove_target(&mut self, pid: u32) {

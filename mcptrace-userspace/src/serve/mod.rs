@@ -107,14 +107,8 @@ async fn serve(server: Arc<Server>) -> anyhow::Result<()> {
 
 #[cfg(unix)]
 async fn signalled() -> std::io::Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut hangup) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    tokio::select! {
-        interrupt = tokio::signal::ctrl_c() => interrupt,
-        _ = terminate.recv() => Ok(()),
-        _ = hangup.recv() => Ok(()),
-    }
+    crate::interrupts::Signals::watch()?.next().await;
+    Ok(())
 }
 
 #[cfg(not(unix))]

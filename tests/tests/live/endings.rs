@@ -138,3 +138,22 @@ fn a_command_that_outlasts_its_capture_still_gets_signals_and_gives_its_status()
     tracer.process.signal(libc::SIGTERM);
     tracer.wait().run.exits(7);
 }
+
+#[test]
+fn under_nohup_a_hang_up_ends_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("live.jsonl");
+    let messages = [request(1, 0)];
+    let mut wire = Wire::start(["pipe", "write", "read"], &[&lines(&messages)]);
+    let mut live = cmd!("nohup", binary(), "live", "-o", path, "--pid", wire.writer().to_string());
+    let mut tracer = Process::spawn(&mut live);
+    tracer.wait_for("the header", |_| fs::read(&path).ok().filter(|text| !text.is_empty()));
+    tracer.signal(libc::SIGHUP);
+    let status = fs::read_to_string(format!("/proc/{}/status", tracer.pid())).unwrap();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t")).unwrap();
+    assert_eq!(u64::from_str_radix(ignored, 16).unwrap() >> (libc::SIGHUP - 1) & 1, 1);
+    wire.send_next();
+    wire.process.wait().ok();
+    tracer.wait().ok();
+    assert_eq!(texts(&read_records(&path)), messages);
+}

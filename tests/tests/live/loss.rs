@@ -1,6 +1,6 @@
 //! What is missed is counted to the byte, and framing recovers.
 
-use mcptrace_tests::of_type;
+use mcptrace_tests::{Process, Tracer, cmd, of_type};
 use serde_json::{Value, json};
 
 use crate::{Wire, lines, request, summary, texts};
@@ -99,4 +99,19 @@ fn each_limit_holds_just_under_and_costs_one_message_just_over() {
         assert_eq!((texts(&records).len(), captured_and_lost(&records).1), (2, large.len() + 1));
         assert_eq!(summary(&records)["coverage"]["reasons"], json!([reason]));
     }
+}
+
+#[test]
+fn a_child_that_the_table_has_no_room_for_is_named() {
+    let script = "echo ready; read go; sh -c 'echo child $$'; exit";
+    let mut shell = Process::spawn(&mut cmd!("sh", "-c", script));
+    shell.wait_line("ready");
+    let tracer = Tracer::attach(&[shell.pid()], &["--max-targets", "1"]);
+    shell.send("\n");
+    let child = shell.wait_line("child ");
+    shell.wait().ok();
+    let records = tracer.wait().records;
+    let [gap] = of_type(&records, "gap")[..] else { panic!("{records:?}") };
+    assert_eq!(gap["reason"], "too_many_targets");
+    assert!(gap["detail"].as_str().unwrap().contains(&format!("process {child} ")), "{gap}");
 }

@@ -3,8 +3,8 @@
 use std::fs;
 
 use mcptrace_tests::{
-    Guest, Job, Kernel, Machine, Sdk, assert_same_messages, cmd, messages, of_type, parse_records,
-    paths,
+    Guest, Job, Kernel, Machine, Reference, Run, Sdk, assert_same_messages, cmd, messages, of_type,
+    parse_records, paths,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -151,6 +151,44 @@ fn sessions_are_found_among_other_traffic() {
             && !listing.stdout.contains("s3cr3t"),
         "{table}"
     );
+}
+
+#[test]
+fn the_typescript_sdk_is_listed_and_traced() {
+    let folder = TempDir::new().unwrap();
+    let archive = folder.path().join("node.tar");
+    let libraries = ["libstdc++.so.6", "libgcc_s.so.1", "libdl.so.2", "libpthread.so.0"];
+    let mut tar = cmd!("tar", "-chf", archive, "--exclude=*.map", "--exclude=*.d.ts");
+    tar.args(["--exclude=typescript", "--exclude=playwright*", "-C"]).arg(paths::installed("node"));
+    Run::of(tar.args(["node", "node_modules", "-C", "/lib/x86_64-linux-gnu"]).args(libraries)).ok();
+    let files = vec![(archive, "/tmp/node.tar".into())];
+    let guest = Machine { files, ..Machine::new(Kernel::V6_12) }.boot();
+    // Neither command line says what it is, and the server is installed as `npm install -g` does it.
+    guest
+        .run(&format!(
+            "mkdir -p /srv/app; cd /srv/app; tar xf /tmp/node.tar; cp {} .
+            ln -s ../../..$PWD/$(echo node_modules/@*/server-everything/dist/index.js) /usr/local/bin/everything",
+            paths::workload("sdk/client.cjs").display()
+        ))
+        .ok();
+
+    let tracer = trace_all(&guest);
+    let node = "/srv/app/node";
+    let mut client = cmd!(node, "/srv/app/client.cjs", "--calls", "4", "--", node);
+    client.args(["/usr/local/bin/everything", "stdio"]).env("LD_LIBRARY_PATH", "/srv/app");
+    let client = run(&guest, &client);
+    let records = parse_records(&stop(&guest, tracer));
+    let truth = Reference { calls: 4, ..Reference::natural(Sdk::TypeScript) }.truth();
+    assert_same_messages(&messages(&records), &truth.all());
+
+    let rows = guest.run("mcptrace ps --running --json").ok().json()["data"].take();
+    let server = &of_type(&records, "session").pop().unwrap()["server"]["pid"];
+    let brief = |row: &Value| json!([row["pid"], row["reason"], row["joins"]]);
+    let expected = json!([
+        [client.pid, "sdk", [{"role": "server", "transport": "stdio", "pid": server}]],
+        [server, "sdk", [{"role": "client", "transport": "stdio", "pid": client.pid}]],
+    ]);
+    assert_eq!(rows.as_array().unwrap().iter().map(brief).collect::<Value>(), expected);
 }
 
 #[test]

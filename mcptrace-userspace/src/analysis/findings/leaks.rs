@@ -9,7 +9,7 @@ use crate::analysis::envelope::Citation;
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::{self, Masker, Secret, readable};
 use crate::analysis::show::captured;
-use crate::evidence::{Direction, Entry, Record};
+use crate::evidence::{Direction, Entry, Record, Time};
 
 /// A secret is looked for by this many of its last bytes; tokens of one provider share their first.
 /// A shorter one would turn up by chance, and is not followed.
@@ -24,8 +24,10 @@ struct Followed {
     kind: String,
     recognised: bool,
     /// The result that brought it. `None` where the client had it first.
-    origin: Option<(Server, Citation)>,
+    origin: Option<Origin>,
 }
+
+type Origin = (Server, Citation, Option<Time>);
 
 #[derive(Default)]
 pub struct Leaks {
@@ -57,12 +59,13 @@ impl Leaks {
                 },
             );
             if let Some(server) = servers.of(seen) {
-                self.follow(&secret, (!outward).then(|| (server, seen.input.cite(seen.seq))));
+                let origin = || (server, seen.input.cite(seen.seq), message.time);
+                self.follow(&secret, (!outward).then(origin));
             }
         }
     }
 
-    fn follow(&mut self, secret: &Secret, origin: Option<(Server, Citation)>) {
+    fn follow(&mut self, secret: &Secret, origin: Option<Origin>) {
         let escaped = serde_json::Value::from(&*secret.value).to_string();
         for spelling in [secret.value.as_bytes(), &escaped.as_bytes()[1..escaped.len() - 1]] {
             let spelling = &spelling[spelling.len().saturating_sub(MAX_LENGTH)..];
@@ -91,8 +94,12 @@ impl Leaks {
         let bytes = seen.message.bytes();
         for (start, tail) in bytes.array_windows::<TAIL>().enumerate() {
             for secret in self.followed.get(tail).into_iter().flatten() {
-                let Some((from, at)) = &secret.origin else { continue };
-                if !bytes[..start + TAIL].ends_with(&secret.spelling) || servers.same(from, &to) {
+                let Some((from, at, came)) = &secret.origin else { continue };
+                // Captures that overlap in time are still read one after the other.
+                if seen.message.time < *came
+                    || !bytes[..start + TAIL].ends_with(&secret.spelling)
+                    || servers.same(from, &to)
+                {
                     continue;
                 }
                 let confidence = if secret.recognised { Level::High } else { Level::Medium };

@@ -39,6 +39,7 @@ pub fn check(
     query: &Query,
     masker: Masker,
 ) -> anyhow::Result<Envelope<Vec<Finding>>> {
+    super::inputs::sort_by_time(inputs);
     let mut checker = Checker::new(masker, &query.ignore);
     let mut context = walk(inputs, &mut checker)?;
     let findings = checker.finish(&mut context);

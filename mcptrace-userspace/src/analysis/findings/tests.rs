@@ -287,7 +287,7 @@ fn secrets_are_named_and_never_quoted() {
 #[test]
 fn a_secret_is_followed_to_another_server() {
     let leak = || got(1, r#""id":1,"result":{"text":"{\"password\":\"hun\\\"ter2\"}"}"#);
-    let note = || with_arguments(r#"{"note":"see hun\"ter2"}"#);
+    let note = || Message { time: at(2), ..with_arguments(r#"{"note":"see hun\"ter2"}"#) };
     let finding = assert_rule(
         Rule::SecretForwarded,
         records![leak(), second(note())],
@@ -300,6 +300,23 @@ fn a_secret_is_followed_to_another_server() {
         records![leak(), second(note())],
         records![own, leak(), second(note())],
     );
+}
+
+#[test]
+fn a_secret_is_forwarded_only_after_it_came_in_whatever_order_files_are_named() {
+    let forwarded = |sent_at, reversed| {
+        let leak = got(20, r#""id":1,"result":{"password":"hunter2"}"#);
+        let note = Message { time: at(sent_at), ..with_arguments(r#"{"note":"hunter2"}"#) };
+        let mut inputs = [input_from("a", 0, records![leak]), input_from("b", 5, records![note])];
+        if reversed {
+            inputs.reverse();
+        }
+        let found = check(&mut inputs, &Query::default(), Masker::default()).unwrap().data;
+        found.iter().any(|finding| finding.rule == Rule::SecretForwarded)
+    };
+    for reversed in [false, true] {
+        assert!(forwarded(30, reversed) && !forwarded(10, reversed));
+    }
 }
 
 #[test]

@@ -70,6 +70,7 @@ pub fn write(
     masker: Masker,
     out: &mut dyn Write,
 ) -> anyhow::Result<Context> {
+    crate::analysis::inputs::sort_by_time(inputs);
     let query = stats::Query { sort: Sort::Latency, ..stats::Query::default() };
     let mut report = Report {
         rows: Rows::new(masker),

@@ -1,7 +1,7 @@
 use super::*;
 use crate::analysis::fixture::*;
-use crate::evidence::{End, Fragment, Message, Missing, Noise, Session, Transport};
-use crate::protocol::Fault;
+use crate::evidence::{End, Fragment, Http, Message, Missing, Noise, Process, Session, Transport};
+use crate::protocol::{Fault, Id};
 
 /// The lines without their clock times, which depend on the time zone.
 fn render(options: Options, records: Vec<Record>) -> Vec<String> {
@@ -138,4 +138,40 @@ fn pieces_in_memory_stand_apart() {
             "2 messages, 1 pair by id; 1 fragment, 0 of them reconstructed. Bytes in memory do not prove that a message was sent.",
         ]
     );
+}
+
+#[test]
+fn relays_and_http_failures_show_against_their_call() {
+    let failure = |id: &str, status, content: &str| Http {
+        time: at(5),
+        session: Some("s1".into()),
+        method: Some("POST".into()),
+        path: Some("/mcp".into()),
+        status: Some(status),
+        ids: Id::from_token(id.as_bytes()).into_iter().collect(),
+        request_headers: [("mcp-session-id".into(), "a".into())].into(),
+        response_headers: [("content-type".into(), content.into())].into(),
+        ..Http::default()
+    };
+    let lines = render(
+        Options::default(),
+        records![
+            Process { pid: 15, comm: "tee".into(), ..Process::default() },
+            Message { hops: vec![15], ..call(0, 1, "a") },
+            failure("1", 401, "application/json"),
+            call(1, 2, "a"),
+            failure("2", 404, "application/json"),
+            call(2, 3, "a"),
+            failure("3", 502, "text/html"),
+        ],
+    );
+    for expected in [
+        "s1 -> #1  tools/call a (via tee[15])",
+        "s1 <- #1  HTTP 401 for POST /mcp; the credentials are missing or were refused",
+        "s1 <- #2  HTTP 404 for POST /mcp; the session has expired or is unknown",
+        "s1 <- #3  HTTP 502 for POST /mcp; the body is an HTML page, perhaps a proxy's",
+        "3 calls: 3 failed. 0 bytes lost.",
+    ] {
+        assert!(lines.iter().any(|line| line == expected), "no {expected:?} in {lines:#?}");
+    }
 }
