@@ -2,14 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 use serde_json::json;
 
-use super::batches::{self, Batch, Batches, Verdict};
 use super::envelope::{Citation, Context};
 use crate::evidence::{Entry, Header, Reader, Source};
 
@@ -19,12 +17,9 @@ pub const BUFFER: usize = 64 << 10;
 /// One evidence file. It yields each of its records once, the header included.
 pub struct Input {
     name: Arc<str>,
-    header: Option<Header>,
-    batches: Batches,
-    batch: Batch,
-    /// Where the latest record is in the batch's text.
-    latest: Range<usize>,
-    verdict: Verdict,
+    reader: Reader<BufReader<Box<dyn Read + Send>>>,
+    /// Whether to read ahead. That waits for the first record to be asked for, as many files may be open.
+    is_regular: bool,
 }
 
 impl Input {
@@ -62,14 +57,7 @@ impl Input {
     fn start(name: &str, source: Box<dyn Read + Send>, is_regular: bool) -> anyhow::Result<Self> {
         let reader = Reader::new(BufReader::with_capacity(BUFFER, source))
             .with_context(|| cannot_read(name))?;
-        Ok(Self {
-            name: name.into(),
-            header: reader.header().cloned(),
-            verdict: Verdict::of(&reader),
-            batches: if is_regular { batches::of_file(reader) } else { batches::of_stream(reader) },
-            batch: Batch::default(),
-            latest: 0..0,
-        })
+        Ok(Self { name: name.into(), reader, is_regular })
     }
 
     /// Opens each path. Every one is refused or accepted before any is read through.
@@ -87,7 +75,7 @@ impl Input {
 
     /// `None` where a filter removed it.
     pub fn header(&self) -> Option<&Header> {
-        self.header.as_ref()
+        self.reader.header()
     }
 
     pub fn source(&self) -> Option<&Source> {
@@ -96,7 +84,7 @@ impl Input {
 
     /// The JSON of the record last yielded, on one line, with any fields that this release does not know.
     pub fn text(&self) -> &[u8] {
-        &self.batch.text[self.latest.clone()]
+        self.reader.text()
     }
 
     pub fn cite(&self, seq: u64) -> Citation {
@@ -105,7 +93,7 @@ impl Input {
 
     /// Final once the last record has been read.
     pub fn coverage(&self) -> crate::evidence::Coverage {
-        self.verdict.coverage.clone()
+        self.reader.coverage()
     }
 }
 
@@ -113,17 +101,10 @@ impl Iterator for Input {
     type Item = anyhow::Result<Entry>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            if let Some((entry, place)) = self.batch.entries.pop_front() {
-                self.latest = place;
-                return Some(entry.with_context(|| cannot_read(&self.name)));
-            }
-            (self.batch, self.latest) = (Batch::default(), 0..0);
-            self.batch = self.batches.next()?;
-            if let Some(verdict) = self.batch.verdict.take() {
-                self.verdict = verdict;
-            }
+        if std::mem::take(&mut self.is_regular) {
+            self.reader.read_ahead();
         }
+        Some(self.reader.next()?.with_context(|| cannot_read(&self.name)))
     }
 }
 
@@ -150,8 +131,8 @@ pub fn context<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Context {
     for input in inputs {
         context.coverage.merge(&input.coverage());
         let named = |warning| format!("{} {warning}", spoken(&input.name));
-        context.warnings.extend(input.verdict.warnings.iter().map(named));
-        let integrity = input.verdict.integrity;
+        context.warnings.extend(input.reader.warnings().into_iter().map(named));
+        let integrity = input.reader.integrity();
         scope.push(json!({"input": input.name, "source": input.source(), "integrity": integrity}));
     }
     context.with("inputs", scope)

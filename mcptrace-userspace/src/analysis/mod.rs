@@ -1,6 +1,5 @@
 //! Functions over records. Each returns a result that serialises, for the command line and the MCP server alike.
 
-mod batches;
 pub mod calls;
 pub mod compare;
 pub mod diagnosis;

@@ -1,14 +1,16 @@
 //! The records that `live` and `dump` write, their writer and their reader. `docs/evidence-format.md` is the contract.
 
 pub mod activity;
+mod batches;
 pub mod file;
+mod lines;
 pub mod memory;
 mod reader;
 mod record;
 mod value;
 mod writer;
 
-pub use reader::{Integrity, ReadError, Reader};
+pub use reader::{ReadError, Reader};
 pub use record::*;
 pub use value::{Address, Digest, Time};
 pub use writer::{Tally, Writer};

@@ -1,17 +1,17 @@
 //! Reads evidence as people really keep it: cut short, filtered, saved on Windows, or pretty-printed by jq.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
+use std::ops::Range;
+use std::sync::mpsc::Receiver;
 
 use serde::Serialize;
-use sha2::{Digest as _, Sha256};
 
-use super::{Coverage, Digest, Entry, FORMAT, Header, Record};
-use crate::protocol::{Id, json};
+use super::batches::{self, Batch, Parsed};
+use super::lines::{Line, Lines, number};
+use super::{Coverage, Entry, FORMAT, Header, Record};
 
-/// The longest record. A message of the default limit can grow by half in Base64 and double in escapes.
-const MAX_RECORD: u64 = 1 << 30;
 /// The longest first record, so that a memory image given by mistake is refused without being read.
-const MAX_HEADER: u64 = 16 << 20;
+const MAX_HEADER: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -50,17 +50,21 @@ pub enum Integrity {
 
 /// Yields the records of one file, the header included, and skips those of unknown types.
 pub struct Reader<R> {
-    input: R,
-    /// The text of the latest record, without its line ending.
-    text: Vec<u8>,
-    lines: u64,
-    hash: Sha256,
-    first: Option<Entry>,
+    supply: Supply<R>,
+    batch: Batch,
+    /// Where the latest record is in the batch's text.
+    latest: Range<usize>,
     header: Option<Header>,
     integrity: Integrity,
     coverage: Coverage,
     /// The number of the first line that could not be read, and how many could not.
     damaged: Option<(u64, u64)>,
+}
+
+enum Supply<R> {
+    Here(Lines<R>),
+    Ahead(Receiver<Receiver<Batch>>),
+    Ended,
 }
 
 impl<R: BufRead> Reader<R> {
@@ -69,45 +73,39 @@ impl<R: BufRead> Reader<R> {
         if matches!(input.fill_buf()?, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..]) {
             return Err(ReadError::Utf16);
         }
-        let mut reader = Self {
-            input,
-            text: Vec::new(),
-            lines: 0,
-            hash: Sha256::new(),
-            first: None,
-            header: None,
+        let (mut lines, mut text) = (Lines::new(input), Vec::new());
+        let line = match lines.read(&mut text, MAX_HEADER) {
+            Err(ReadError::TooLong(_)) => return Err(refusal(&text)),
+            line => line?.ok_or(ReadError::Empty)?,
+        };
+        if let Some(format) = number(&text, "format").filter(|&format| format > FORMAT.into()) {
+            return Err(ReadError::Newer(format));
+        }
+        let Parsed::Entry(first) = batches::parse(&text) else { return Err(refusal(&text)) };
+        let header = match &first.record {
+            Record::Header(header) => Some(header.clone()),
+            _ => None,
+        };
+        Ok(Self {
+            supply: Supply::Here(lines),
+            batch: Batch { text, records: [(line, Parsed::Entry(first))].into(), end: None },
+            latest: 0..0,
+            header,
             integrity: Integrity::Unsealed,
             coverage: Coverage::default(),
             damaged: None,
-        };
-        match reader.read_text(MAX_HEADER) {
-            Ok(true) => {}
-            Ok(false) => return Err(ReadError::Empty),
-            Err(ReadError::TooLong(_)) => return Err(reader.refusal()),
-            Err(error) => return Err(error),
-        }
-        if matches!(reader.text.as_slice(), b"[" | [b'[', b'{', ..]) {
-            return Err(ReadError::Array);
-        }
-        if let Some(format) =
-            number(&reader.text, "format").filter(|&format| format > FORMAT.into())
-        {
-            return Err(ReadError::Newer(format));
-        }
-        let first = reader.parse().ok_or_else(|| reader.refusal())?;
-        if let Record::Header(header) = &first.record {
-            reader.header = Some(header.clone());
-        }
-        reader.first = Some(first);
-        Ok(reader)
+        })
     }
 
-    /// Why the first line is no record.
-    fn refusal(&self) -> ReadError {
-        match number(&self.text, "seq").is_some() && self.text.contains(&b'\r') {
-            true => ReadError::BareReturns,
-            false => ReadError::NotEvidence,
-        }
+    /// Has other threads read and parse the rest. They take many records at once, so this is not for a stream.
+    pub fn read_ahead(&mut self)
+    where
+        R: Send + 'static,
+    {
+        self.supply = match std::mem::replace(&mut self.supply, Supply::Ended) {
+            Supply::Here(lines) => Supply::Ahead(batches::read_ahead(lines)),
+            other => other,
+        };
     }
 
     /// `None` where a filter removed it.
@@ -117,7 +115,7 @@ impl<R: BufRead> Reader<R> {
 
     /// The JSON of the record last yielded, with any fields that this release does not know.
     pub fn text(&self) -> &[u8] {
-        &self.text
+        &self.batch.text[self.latest.clone()]
     }
 
     /// Final once the last record has been read, as are [`Self::coverage`] and [`Self::warnings`].
@@ -156,110 +154,57 @@ impl<R: BufRead> Reader<R> {
         seal.map(String::from).into_iter().chain(damage).collect()
     }
 
-    /// Appends a line, without its ending, to `text`. False at the end of the input.
-    fn read_line(&mut self, limit: u64) -> Result<bool, ReadError> {
-        let room = limit.saturating_sub(self.text.len() as u64);
-        let length = (&mut self.input).take(room).read_until(b'\n', &mut self.text)?;
-        self.lines += 1;
-        if length as u64 == room {
-            return Err(ReadError::TooLong(self.lines));
-        }
-        self.text.truncate(self.text.trim_ascii_end().len());
-        Ok(length > 0)
-    }
-
-    /// Reads the text of one record. False at the end of the input.
-    fn read_text(&mut self, limit: u64) -> Result<bool, ReadError> {
-        self.text.clear();
-        while self.text.is_empty() {
-            if !self.read_line(limit)? {
-                return Ok(false);
-            }
-            if self.text.starts_with(b"\xef\xbb\xbf") {
-                self.text.drain(..3);
-            }
-        }
-        // jq without -c spreads a record over lines, and leaves only its outer braces unindented.
-        if self.text == b"{" {
-            loop {
-                let start = self.text.len();
-                if !self.read_line(limit)? || self.text[start..] == *b"}" {
-                    break;
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    /// Interprets `text`. `None` for a record that is unknown or damaged.
-    fn parse(&mut self) -> Option<Entry> {
-        let parsed =
-            member(&self.text, "type").and_then(json::string).zip(number(&self.text, "seq"));
-        // Checking the text once spares the parser a check of each string.
-        let parsed = parsed.zip(str::from_utf8(&self.text).ok());
-        let entry = match parsed.map(|((tag, seq), text)| (Record::parse(&tag, text), seq)) {
-            Some((Some(Ok(record)), seq)) => Some(Entry { seq, record }),
-            Some((None, _)) => None,
-            _ => {
-                self.damaged.get_or_insert((self.lines, 0)).1 += 1;
-                None
-            }
-        };
+    /// Takes note of what a record says of its file.
+    fn account(&mut self, line: &Line, parsed: &Parsed) {
         if self.integrity == Integrity::Verified {
             self.integrity = Integrity::Mismatch;
         }
-        let entry = entry.map(|entry| self.account(entry));
-        self.hash.update(&self.text);
-        self.hash.update(b"\n");
-        entry
-    }
-
-    fn account(&mut self, mut entry: Entry) -> Entry {
-        match &mut entry.record {
-            Record::Summary(summary) => {
-                let same = summary.sha256 == Digest(self.hash.clone().finalize().into());
+        match parsed {
+            Parsed::Entry(Entry { record: Record::Summary(summary), .. }) => {
+                let same = line.hash == Some(summary.sha256);
                 self.integrity = if same { Integrity::Verified } else { Integrity::Mismatch };
                 self.coverage.merge(&summary.coverage);
             }
-            Record::Gap(gap) => self.coverage.add(&gap.reason),
-            // jq rounds long numbers, but cannot touch the token inside `raw`.
-            Record::Message(message) if message.id.as_ref().is_some_and(may_be_rounded) => {
-                message.id = json::get(message.bytes(), &["id"])
-                    .and_then(Id::from_token)
-                    .or(message.id.take());
-            }
+            Parsed::Entry(Entry { record: Record::Gap(gap), .. }) => self.coverage.add(&gap.reason),
+            Parsed::Damaged => self.damaged.get_or_insert((line.number, 0)).1 += 1,
             _ => {}
         }
-        entry
     }
 }
 
-fn may_be_rounded(id: &Id) -> bool {
-    !id.is_string() && (id.token().len() > 15 || id.token().contains(['.', 'e']))
-}
-
-/// The first member of this name: `type` and `seq` lead a record, so this does not scan the rest.
-fn member<'a>(record: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    json::members(record).find(|(key, _)| json::is_string(key, name)).map(|(_, value)| value)
-}
-
-fn number(record: &[u8], name: &str) -> Option<u64> {
-    str::from_utf8(member(record, name)?).ok()?.parse().ok()
+/// Why a file's first line is no record.
+fn refusal(text: &[u8]) -> ReadError {
+    match text {
+        b"[" | [b'[', b'{', ..] => ReadError::Array,
+        _ if number(text, "seq").is_some() && text.contains(&b'\r') => ReadError::BareReturns,
+        _ => ReadError::NotEvidence,
+    }
 }
 
 impl<R: BufRead> Iterator for Reader<R> {
     type Item = Result<Entry, ReadError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let mut entry = self.first.take();
-        while entry.is_none() {
-            match self.read_text(MAX_RECORD) {
-                Ok(true) => entry = self.parse(),
-                Ok(false) => return None,
-                Err(error) => return Some(Err(error)),
+        loop {
+            while let Some((line, parsed)) = self.batch.records.pop_front() {
+                self.account(&line, &parsed);
+                if let Parsed::Entry(entry) = parsed {
+                    self.latest = line.place;
+                    return Some(Ok(entry));
+                }
             }
+            self.latest = 0..0;
+            if let Some(end) = std::mem::take(&mut self.batch).end {
+                self.supply = Supply::Ended;
+                return end.err().map(Err);
+            }
+            self.batch = match &mut self.supply {
+                Supply::Here(lines) => batches::read_one(lines),
+                Supply::Ahead(promised) => (promised.recv().and_then(|promise| promise.recv()))
+                    .expect("the threads that parse end only after the last batch"),
+                Supply::Ended => return None,
+            };
         }
-        entry.map(Ok)
     }
 }
 
