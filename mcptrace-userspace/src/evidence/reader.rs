@@ -277,7 +277,9 @@ mod tests {
     #[test]
     fn a_gap_makes_the_coverage_partial() {
         let line = Writer::default().encode(&Gap::new("ring_full", "").into()).to_vec();
-        assert_eq!(Reader::new(&line[..]).unwrap().coverage().reasons, ["ring_full", "mismatch"]);
+        let mut reader = Reader::new(&line[..]).unwrap();
+        assert_eq!(reader.by_ref().count(), 1);
+        assert_eq!(reader.coverage().reasons, ["ring_full", "mismatch"]);
     }
 
     #[test]
