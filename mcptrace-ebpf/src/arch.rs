@@ -78,8 +78,8 @@ impl Registers {
         self.ax
     }
 
-    pub fn go_arguments(&self) -> [u64; 2] {
-        [self.ax, self.bx]
+    pub fn go_arguments(&self) -> [u64; 3] {
+        [self.ax, self.bx, self.cx]
     }
 
     pub fn goroutine(&self) -> u64 {

@@ -1,7 +1,8 @@
 //! TLS plaintext, from OpenSSL and from Go's `crypto/tls`.
 //!
-//! Userspace ties each connection to its socket. Go is probed at its return instructions, because a uretprobe
-//! rewrites the return address, which crashes a runtime that moves stacks.
+//! Userspace ties each connection to its socket. Go's `Read` is probed at its return instructions, because a
+//! uretprobe rewrites the return address, which crashes a runtime that moves stacks. Its `Write` is copied on entry:
+//! before it returns, other goroutines can read the reply, close the connection and end the process.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
@@ -134,9 +135,21 @@ fn go_stack(registers: &Registers) -> Result<[u64; 2]> {
 }
 
 #[inline(always)]
-fn go_enter(registers: &Registers) -> Result {
+fn go_write_enter(registers: &Registers) -> Result {
     let Some(pid) = process::target() else { return Ok(()) };
-    let [connection, buffer] = registers.go_arguments();
+    let [connection, buffer, length] = registers.go_arguments();
+    let fd = go_descriptor(connection).unwrap_or(GO_UNKNOWN);
+    if length == 0 || fd == GO_CLOSED {
+        return Ok(());
+    }
+    let call = Call { connection, buffer, extra: 0, time: events::now() };
+    plaintext(pid, fd, flag::WRITE, &call, length)
+}
+
+#[inline(always)]
+fn go_read_enter(registers: &Registers) -> Result {
+    let Some(pid) = process::target() else { return Ok(()) };
+    let [connection, buffer, _] = registers.go_arguments();
     let [bottom, top] = go_stack(registers)?;
     let extra = if (bottom..top).contains(&buffer) { top } else { 0 };
     let call = Call { connection, buffer, extra, time: events::now() };
@@ -144,7 +157,7 @@ fn go_enter(registers: &Registers) -> Result {
 }
 
 #[inline(always)]
-fn go_return(registers: &Registers, direction: u16) -> Result {
+fn go_read_leave(registers: &Registers) -> Result {
     let Some(pid) = process::target() else { return Ok(()) };
     let call = take_call([pid.into(), registers.goroutine()]);
     let length = registers.result();
@@ -165,8 +178,13 @@ fn go_return(registers: &Registers, direction: u16) -> Result {
             _ => return Err(Failed),
         },
     };
-    plaintext(pid, go_descriptor(call.connection).unwrap_or(-1), direction, &call, length)
+    plaintext(pid, go_descriptor(call.connection).unwrap_or(GO_UNKNOWN), 0, &call, length)
 }
+
+/// The descriptor of a connection that has been closed.
+const GO_CLOSED: i32 = -1;
+/// For a descriptor that cannot be read.
+const GO_UNKNOWN: i32 = -2;
 
 /// Follows `tls.Conn.conn` to `net.netFD.pfd.Sysfd`. A wrapped connection gives rubbish, so userspace checks it.
 #[inline(always)]
@@ -176,18 +194,18 @@ fn go_descriptor(connection: u64) -> Result<i32> {
 }
 
 #[uprobe]
-pub fn go_call(context: ProbeContext) -> i32 {
-    report(go_enter(registers(context.regs)))
+pub fn go_read(context: ProbeContext) -> i32 {
+    report(go_read_enter(registers(context.regs)))
 }
 
 #[uprobe]
 pub fn go_read_return(context: ProbeContext) -> i32 {
-    report(go_return(registers(context.regs), 0))
+    report(go_read_leave(registers(context.regs)))
 }
 
 #[uprobe]
-pub fn go_write_return(context: ProbeContext) -> i32 {
-    report(go_return(registers(context.regs), flag::WRITE))
+pub fn go_write(context: ProbeContext) -> i32 {
+    report(go_write_enter(registers(context.regs)))
 }
 
 #[uprobe]

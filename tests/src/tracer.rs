@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -14,7 +15,7 @@ pub struct Tracer {
     pub process: Process,
     /// The evidence file, which is still growing.
     pub path: PathBuf,
-    folder: TempDir,
+    folder: Folder,
 }
 
 /// What a tracer left. The evidence file lasts as long as this does.
@@ -22,7 +23,27 @@ pub struct Trace {
     pub run: Run,
     pub records: Vec<Value>,
     pub path: PathBuf,
-    _folder: TempDir,
+    _folder: Folder,
+}
+
+/// Holds the evidence, and prints its end when a test fails, since a race may not come again.
+struct Folder(TempDir);
+
+impl Folder {
+    fn evidence(&self) -> PathBuf {
+        self.0.path().join("live.jsonl")
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let text = fs::read_to_string(self.evidence()).unwrap_or_default();
+            let last: Vec<_> = text.lines().rev().take(20).collect();
+            eprintln!("the evidence ends with:");
+            last.iter().rev().for_each(|line| eprintln!("{line:.600}"));
+        }
+    }
 }
 
 impl Tracer {
@@ -46,8 +67,8 @@ impl Tracer {
     /// Starts `mcptrace SUBCOMMAND -o FILE`, with what `complete` adds, and waits for the header.
     #[track_caller]
     pub fn start(subcommand: &str, complete: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let folder = TempDir::new().expect("a temporary folder");
-        let path = folder.path().join("live.jsonl");
+        let folder = Folder(TempDir::new().expect("a temporary folder"));
+        let path = folder.evidence();
         let mut process = Process::spawn(complete(&mut cmd!(binary(), subcommand, "-o", path)));
         process.wait_for("the evidence header", |_| {
             fs::read(&path).ok().filter(|bytes| bytes.contains(&b'\n'))

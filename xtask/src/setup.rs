@@ -46,7 +46,9 @@ pub fn run() -> Result<()> {
     let pins = fs::read_to_string(peers.join("package-lock.json"))?;
     step("node", &pins, |folder| node(folder, &peers))?;
     let source = paths::workload("go/peer.go");
-    step("go-peer", &fs::read_to_string(&source)?, |folder| go_peer(folder, &source))?;
+    step("go-peer", &fs::read_to_string(&source)?, |folder| go_builds(folder, &source))?;
+    let held = paths::workload("go/held.go");
+    step("go-held", &fs::read_to_string(&held)?, |folder| go_builds(folder, &held))?;
     for series in ["6.1", "6.12"] {
         step(&format!("linux-{series}"), series, |folder| kernel(folder, series))?;
     }
@@ -133,7 +135,7 @@ pub fn program(name: &str) -> Result<Command> {
     Ok(Command::new(paths::installed(&format!("{name}/env/bin/{name}"))))
 }
 
-fn go_peer(folder: &Path, source: &Path) -> Result<()> {
+fn go_builds(folder: &Path, source: &Path) -> Result<()> {
     let go = if let Some(go) = which("go") {
         go
     } else if which("micromamba").is_some() {

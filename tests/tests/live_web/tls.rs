@@ -1,4 +1,4 @@
-//! TLS that is joined late, loaded late, or cannot be read.
+//! TLS that is joined late, loaded late, overtaken, or cannot be read.
 
 use mcptrace_tests::{
     Http, HttpServer, Process, Replies, Run, Sdk, Tracer, assert_same_messages, cmd, messages,
@@ -95,6 +95,18 @@ fn http2_that_is_joined_late_gives_whole_bodies() {
             );
         }
     }
+}
+
+#[test]
+fn a_go_write_is_captured_once_though_the_reply_the_close_and_the_exit_overtake_it() {
+    let server = server();
+    let client = cmd!(paths::installed("go-held/stripped"), address(&server));
+    let trace = Tracer::launch(&client, &[]).wait();
+    let truth = server.truth();
+    assert_eq!(truth.to_server.len(), 64);
+    assert_exact(&trace, &truth);
+    assert_eq!(of_type(&trace.records, "session")[0]["server"]["address"], address(&server));
+    assert_eq!(of_type(&trace.records, "close"), [] as [&Value; 0]);
 }
 
 #[test]

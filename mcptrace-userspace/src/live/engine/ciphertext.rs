@@ -16,6 +16,10 @@ use crate::live::event::{Call, Chunk, Content, READ, Stream, WRITE};
 const HANDSHAKE: u8 = 22;
 const APPLICATION_DATA: u8 = 23;
 const MAX_PLAINTEXT: u64 = 16384;
+/// What an AEAD cipher adds to a record in TLS 1.2 or 1.3.
+const OVERHEADS: [u64; 3] = [16, 17, 24];
+/// Go fits a connection's first record in one packet, and gives the next ones a multiple of that plaintext.
+const GO_FIRST_RECORD: u64 = 1203;
 /// A record longer than this is neither an alert nor the end of a handshake.
 const BULK: u16 = 100;
 /// How long plaintext waits for its socket, and ciphertext for its plaintext.
@@ -103,12 +107,15 @@ fn records(mut bytes: &[u8]) -> impl Iterator<Item = (u8, u16)> {
 }
 
 impl Transfer {
-    /// Whether one of its records is the plaintext with an AEAD cipher's overhead in TLS 1.2 or 1.3.
+    /// Whether one of its records has the size of the plaintext, or of the first part that Go would cut from it.
     fn fits(&self, plaintext: &Chunk<'_>) -> bool {
         let length = plaintext.length().min(MAX_PLAINTEXT);
-        self.records
-            .iter()
-            .any(|record| matches!(u64::from(*record).checked_sub(length), Some(16 | 17 | 24)))
+        let carries = |record: u16, overhead: u64| {
+            let carried = u64::from(record).saturating_sub(overhead);
+            let part = (1..length).contains(&carried) && plaintext.call.way == WRITE;
+            carried == length || part && carried.is_multiple_of(GO_FIRST_RECORD - overhead)
+        };
+        self.records.iter().any(|record| OVERHEADS.iter().any(|added| carries(*record, *added)))
     }
 }
 
@@ -185,7 +192,8 @@ impl Engine {
                 && transfer.records.iter().any(padded)
         };
         waiting()
-            .find(|unbound| transfer.fits(&unbound.chunks[0]))
+            .filter(|unbound| transfer.fits(&unbound.chunks[0]))
+            .min_by_key(|unbound| unbound.chunks[0].call.fd != transfer.call.fd)
             .or_else(|| waiting().find(next))
             .map(|unbound| unbound.stream)
     }
@@ -222,7 +230,11 @@ impl Engine {
             cipher.is_some_and(|cipher| cipher.plaintext.is_none())
         };
         let named = self.binder.descriptors.get(&call.pid).and_then(|places| places.get(&call.fd));
-        if let Some(place) = named.copied().filter(unbound) {
+        // Before a new socket's first call, its descriptor still names the last one that had the number.
+        let open = |place: &Place| {
+            self.running.get(&call.pid).is_some_and(|running| running.places.contains(place))
+        };
+        if let Some(place) = named.copied().filter(unbound).filter(open) {
             return Some(place);
         }
         let transfers = self.binder.transfers.get(&call.pid)?;

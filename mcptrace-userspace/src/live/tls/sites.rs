@@ -24,8 +24,8 @@ const OPENSSL: [(&str, &[&str]); 5] = [
 /// Each function's program for its entry, and for its return instructions.
 const GO: [(&str, &str, Option<&str>); 3] = [
     ("crypto/tls.(*Conn).Close", "go_close", None),
-    ("crypto/tls.(*Conn).Write", "go_call", Some("go_write_return")),
-    ("crypto/tls.(*Conn).Read", "go_call", Some("go_read_return")),
+    ("crypto/tls.(*Conn).Write", "go_write", None),
+    ("crypto/tls.(*Conn).Read", "go_read", Some("go_read_return")),
 ];
 
 /// No function of `crypto/tls` comes near this size.
@@ -115,13 +115,13 @@ fn go(elf: &Elf, data: &ReadCache<File>) -> Option<Vec<Site>> {
         let code = data
             .read_bytes_at(offset, u64::from(end.checked_sub(start)?).min(MAX_FUNCTION))
             .ok()?;
-        let returns = return_offsets(code)?;
+        let (body, returns) = go_offsets(code)?;
         sites.extend(
             on_return
                 .iter()
                 .flat_map(|program| returns.iter().map(move |at| (*program, offset + at))),
         );
-        sites.push((*on_entry, offset));
+        sites.push((*on_entry, offset + body));
     }
     Some(sites)
 }
@@ -138,17 +138,17 @@ fn text_start(elf: &Elf, stated: u64, table: u64) -> Option<u64> {
         .then_some(u64::from_le_bytes(*module.get(TEXT_FIELD)?))
 }
 
+/// Where a function's body begins, and where it returns. The body follows the stack check, which runs again whenever
+/// the stack has had to grow.
+///
 /// `None` unless the code opens as a Go function with a frame does: a probe amid an instruction would break it.
-fn return_offsets(code: &[u8]) -> Option<Vec<u64>> {
+fn go_offsets(code: &[u8]) -> Option<(u64, Vec<u64>)> {
     let instructions: Vec<_> = Decoder::new(64, code, DecoderOptions::NONE).into_iter().collect();
-    let opens =
-        instructions.iter().take(2).any(|instruction| instruction.mnemonic() == Mnemonic::Cmp);
-    let valid = opens && instructions.iter().all(|instruction| !instruction.is_invalid());
-    valid.then(|| {
-        instructions
-            .iter()
-            .filter(|found| found.mnemonic() == Mnemonic::Ret)
-            .map(|found| found.ip())
-            .collect()
-    })
+    let check = instructions
+        .windows(2)
+        .take(2)
+        .find(|pair| (pair[0].mnemonic(), pair[1].mnemonic()) == (Mnemonic::Cmp, Mnemonic::Jbe))?;
+    let returns = instructions.iter().filter(|found| found.mnemonic() == Mnemonic::Ret);
+    let valid = instructions.iter().all(|instruction| !instruction.is_invalid());
+    valid.then(|| (check[1].next_ip(), returns.map(|found| found.ip()).collect()))
 }
