@@ -1,4 +1,4 @@
-//! The engine with no kernel: the reuse of pids and inodes, which a real one does only by chance.
+//! The engine with no kernel: reused pids and inodes, and overtaken calls, which a real one gives only by chance.
 
 use std::borrow::Cow;
 
@@ -78,13 +78,21 @@ impl Kernel {
         }
     }
 
-    fn io(&mut self, pid: u32, way: usize, stream: Stream, text: &str) {
-        let call = self.call(pid, way);
+    fn io(&mut self, pid: u32, way: usize, stream: Stream, bytes: impl AsRef<[u8]>) {
+        let (call, bytes) = (self.call(pid, way), bytes.as_ref());
         let end = self.positions.entry((stream, way)).or_default();
-        let position = std::mem::replace(end, *end + text.len() as u64);
-        let content = Content::Bytes(Cow::Borrowed(text.as_bytes()));
+        let position = std::mem::replace(end, *end + bytes.len() as u64);
+        let content = Content::Bytes(Cow::Borrowed(bytes));
         let (lost, first, entered) = (0, true, call.time);
         self.event(Event::Chunk(Chunk { call, stream, position, lost, first, entered, content }));
+    }
+
+    /// Announces a TCP socket between two ports on loopback.
+    fn connect(&mut self, pid: u32, socket: u64, ports: [u16; 2]) -> Stream {
+        let [local, remote] = ports.map(|port| ([127, 0, 0, 1], port).into());
+        let (call, peer) = (self.call(pid, WRITE), Peer::Tcp { local, remote, network: 0 });
+        self.event(Event::Socket { call, socket, peer });
+        Stream::Socket(socket)
     }
 
     fn send(&mut self, [from, to]: [u32; 2], stream: Stream, text: &str) {
@@ -112,6 +120,13 @@ impl Kernel {
 fn request(method: &str) -> String {
     let params = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {}});
     format!("{}\n", json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
+}
+
+const POST: &str = "POST /mcp HTTP/1.1\r\nHost: a";
+
+fn http(start: &str, body: &str) -> String {
+    let head = format!("{start}\r\nContent-Length: {}\r\n", body.len());
+    format!("{head}Content-Type: application/json\r\n\r\n{body}")
 }
 
 #[test]
@@ -165,15 +180,9 @@ fn a_reused_pid_is_another_stateless_client() {
     let mut kernel = Kernel::new();
     for socket in [1, 2] {
         kernel.processes(ProcessEvent::Start, &[10]);
-        let address = |port| std::net::SocketAddr::from(([127, 0, 0, 1], port));
-        let peer =
-            Peer::Tcp { local: address(5000 + socket as u16), remote: address(80), network: 0 };
-        let call = kernel.call(10, WRITE);
-        kernel.event(Event::Socket { call, socket, peer });
+        let stream = kernel.connect(10, socket, [5000 + socket as u16, 80]);
         let body = request("tools/list").replace("\"id\":1", &format!("\"id\":{socket}"));
-        let head = format!("POST /mcp HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n", body.len());
-        let post = format!("{head}Content-Type: application/json\r\n\r\n{body}");
-        kernel.io(10, WRITE, Stream::Socket(socket), &post);
+        kernel.io(10, WRITE, stream, http(POST, &body));
         kernel.processes(ProcessEvent::Exit, &[10]);
     }
     assert_eq!(kernel.finish(), ["s1 10>?", "s2 10>?"]);
@@ -190,4 +199,37 @@ fn a_muted_pipe_is_heard_again_once_all_have_let_go_of_it() {
     kernel.processes(ProcessEvent::Start, &[20, 21]);
     kernel.ask([20, 21], [UP, DOWN], "initialize");
     assert_eq!(kernel.finish(), ["s1 20>21", "s1 21>20"]);
+}
+
+#[test]
+fn a_reply_is_kept_where_another_thread_sees_the_client_go_before_its_write_returns() {
+    let mut kernel = Kernel::new();
+    kernel.processes(ProcessEvent::Start, &[11]);
+    let socket = kernel.connect(11, 1, [80, 5000]);
+    kernel.io(11, READ, socket, http(POST, &request("tools/list")));
+    let call = kernel.call(11, READ);
+    kernel.event(Event::HungUp(call, socket));
+    kernel.io(
+        11,
+        WRITE,
+        socket,
+        http("HTTP/1.1 200 OK", r#"{"jsonrpc":"2.0","id":1,"result":{}}"#),
+    );
+    assert_eq!(kernel.finish(), ["s1 ?>11", "s1 11>?"]);
+}
+
+#[test]
+fn a_go_write_of_several_records_finds_its_socket_by_the_first() {
+    // The first record of a connection, and the third in TLS 1.3 and with AES-GCM in TLS 1.2.
+    for length in [1203, 3 * 1186 + 17, 3 * 1179 + 24u16] {
+        let mut kernel = Kernel::new();
+        kernel.processes(ProcessEvent::Start, &[10]);
+        let post = http(POST, &(request("tools/list") + &" ".repeat(8000)));
+        kernel.io(10, WRITE, Stream::Tls { pid: 10, address: 1 }, post);
+        let socket = kernel.connect(10, 1, [5000, 443]);
+        let record = [&[23, 3, 3][..], &length.to_be_bytes(), &vec![0; length.into()]].concat();
+        kernel.io(10, WRITE, socket, record);
+        // Ciphertext is muted once it has its plaintext.
+        assert_eq!(kernel.engine.take_mutes(), [(1, true)], "{length}");
+    }
 }
