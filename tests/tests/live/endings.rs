@@ -8,8 +8,16 @@ use mcptrace_tests::{PATIENCE, Process, Run, Tracer, binary, cmd, mcptrace, read
 
 use crate::{Wire, assert_complete, lines, request, summary, texts};
 
+/// Under `nohup`, children would inherit an ignored SIGHUP. A handled one is reset by `exec`.
+fn let_children_hear_hang_ups() {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    // SAFETY: the handler does nothing.
+    unsafe { libc::signal(libc::SIGHUP, do_nothing as *const () as libc::sighandler_t) };
+}
+
 #[test]
 fn signals_drain_the_ring_and_seal() {
+    let_children_hear_hang_ups();
     let messages = [request(1, 0), request(2, 0)];
     let mut wire = Wire::start(["pipe", "write", "read"], &[&lines(&messages)]);
     let tracers = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP]
