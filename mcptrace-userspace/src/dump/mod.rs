@@ -20,6 +20,7 @@ pub mod processes;
 mod resolve;
 #[cfg(live)]
 mod running;
+mod seam;
 mod source;
 mod split;
 mod sweep;

@@ -12,6 +12,7 @@ use super::machine::Pipe;
 use super::memory::{Mapping, PAGE, Piece, Space, Stitched};
 use super::pages::PageSet;
 use super::paging::{PageTables, Step, Virtual};
+use super::seam::{self, Seam};
 use crate::evidence::memory::{Extent, Location, Region};
 use crate::evidence::{Address, Gap, Process};
 
@@ -214,16 +215,17 @@ impl Resolver<'_, '_> {
             self.pages_left -= 1;
             self.claims.pages.insert(page);
             let (start, end) = (page.max(backing) - backing, (page + PAGE - backing).min(length));
-            carver
-                .visit(address + start..address + end, &mut |find| self.keep(find, space, owner))?;
+            carver.visit(address + start..address + end, &mut |find| {
+                self.keep(find, space, owner, Seam::Sound)
+            })?;
         }
         Ok(())
     }
 
     /// Carves the container's own addresses: all of a process's image, and what nobody owns of a machine's.
     fn rest(&mut self, budget: &mut Budget) -> io::Result<()> {
-        let Image { memory, addresses, marked, machine, .. } = self.image;
-        let mut owner = match addresses {
+        let Image { memory, addresses, marked, .. } = self.image;
+        let owner = match addresses {
             Addresses::Virtual(Some(process)) => Owner::process(process),
             Addresses::Virtual(None) => {
                 Owner { pids: &[], region: Region::Process, is_virtual: true }
@@ -233,28 +235,43 @@ impl Resolver<'_, '_> {
         if !self.options.pids.is_empty() && !owner.pids.iter().any(|&pid| self.options.wants(pid)) {
             return Ok(());
         }
-        let mut carver = Carver::new(memory, budget);
-        for run in memory.runs() {
+        let (mut carver, mut splices) = (Carver::new(memory, budget), Vec::new());
+        'runs: for run in memory.runs() {
             for page in marked.within(run.address..run.end()) {
                 if self.must_stop() {
-                    return Ok(());
+                    break 'runs;
                 }
                 carver.visit(page.max(run.address)..run.end().min(page + PAGE), &mut |find| {
                     if !self.claims.leave_open(&find, page) {
                         return Ok(());
                     }
-                    if let Some(is_free) = &machine.is_free {
-                        owner.region =
-                            if is_free(find.range.start) { Region::Free } else { Region::Unknown };
+                    let seam = match find.content {
+                        Content::Message(..) if !owner.is_virtual => {
+                            seam::judge(memory, &find.range, &find.encoding)
+                        }
+                        _ => Seam::Sound,
+                    };
+                    if seam == Seam::Spliced {
+                        splices.push(find.range);
+                        return Ok(());
                     }
-                    self.keep(find, memory, &owner)
+                    self.keep(find, memory, &owner, seam)
                 })?;
+            }
+        }
+        // Each page of a splice is carved by itself, which gives the fragments that it really holds.
+        for Piece { run, backing } in splices.into_iter().flat_map(|range| pieces(memory, range)) {
+            let mappings = &[Mapping { address: run.address, length: run.length, backing }];
+            let space = Stitched { memory, mappings };
+            if !self.claims.pages.contains(backing) {
+                let mut keep = |find| self.keep(find, &space, &owner, Seam::Sound);
+                Carver::new(&space, budget).visit(run.address..run.end(), &mut keep)?;
             }
         }
         Ok(())
     }
 
-    fn keep(&mut self, find: Find, space: &dyn Space, owner: &Owner) -> io::Result<()> {
+    fn keep(&mut self, find: Find, space: &dyn Space, owner: &Owner, seam: Seam) -> io::Result<()> {
         let pieces = pieces(space, find.range.clone());
         let is_physical = matches!(self.image.addresses, Addresses::Physical);
         if is_physical && !owner.pids.is_empty() && matches!(find.content, Content::Message(..)) {
@@ -268,6 +285,8 @@ impl Resolver<'_, '_> {
                 length: piece.run.length,
             })
             .collect();
+        let is_free = self.image.machine.is_free.as_ref().filter(|_| owner.pids.is_empty());
+        let is_free = is_free.is_some_and(|is_free| is_free(find.range.start));
         let location = Location {
             input: self.image.description.path.clone(),
             encoding: find.encoding,
@@ -276,7 +295,8 @@ impl Resolver<'_, '_> {
             virtual_address: owner.is_virtual.then_some(Address(find.range.start)),
             physical_address: extents.first().and_then(|extent| extent.physical_address),
             extents: if extents.len() > 1 { std::mem::take(&mut extents) } else { Vec::new() },
-            region: Some(owner.region.clone()),
+            region: Some(if is_free { Region::Free } else { owner.region.clone() }),
+            maybe_spliced: (is_physical && seam == Seam::Doubtful).then_some(true),
         };
         let locations = match owner.pids {
             [] => vec![location],

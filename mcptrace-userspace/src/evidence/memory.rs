@@ -60,6 +60,8 @@ pub struct Location {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub extents: Vec<Extent>,
     pub region: Option<Region>,
+    /// Set where a message runs across pages that are only known to be neighbours in physical memory.
+    pub maybe_spliced: Option<bool>,
 }
 
 /// A run of a copy whose pages are scattered.

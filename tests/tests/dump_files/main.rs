@@ -2,6 +2,7 @@
 
 mod elf;
 mod limits;
+mod seams;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -27,6 +28,11 @@ fn reasons(records: &[Value]) -> &Value {
 
 fn words(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+/// One range of a LiME file.
+fn lime(first: u64, last: u64, data: &[u8]) -> Vec<u8> {
+    [&b"EMiL\x01\0\0\0"[..], &words(&[first, last, 0]), data].concat()
 }
 
 /// An x86-64 core of `pid`, with segments of (address, offset, size). `data` starts at offset 0x1000.
@@ -237,9 +243,7 @@ fn one_bad_file_does_not_end_the_run() {
 fn cut_huge_and_overlapping_ranges_give_what_is_there() {
     let (folder, text) = (TempDir::new().unwrap(), reply(1));
     let size = text.len() as u64;
-    let lime = |first: u64, last: u64| {
-        [&b"EMiL\x01\0\0\0"[..], &words(&[first, last, 0]), text.as_bytes()].concat()
-    };
+    let lime = |first, last| lime(first, last, text.as_bytes());
     let whole = lime(0x1000, 0xfff + size);
     for (image, reason) in [
         (core(1, &[[0, 0x1000, u64::MAX]], text.as_bytes()), "image_truncated"),

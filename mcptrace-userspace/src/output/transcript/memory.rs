@@ -106,6 +106,8 @@ impl Renderer {
                 .filter(|region| !matches!(region, Region::Process | Region::Unknown))
                 .map(|region| format!("{region} memory")),
         );
+        let is_doubtful = copies.iter().all(|copy| copy.maybe_spliced == Some(true));
+        facts.extend(is_doubtful.then(|| "may be a splice of two pages".into()));
         facts.extend(first.physical_address.map(|address| format!("physical {address}")));
         facts.extend(first.file_offset.map(|offset| format!("offset {offset}")));
         facts.extend((copies.len() > 1).then(|| format!("{} copies", copies.len())));
