@@ -41,6 +41,8 @@ impl Output for Vec<Record> {
 struct Kernel {
     engine: Engine,
     now: Time,
+    /// The descriptor that calls use.
+    fd: i32,
     positions: HashMap<(Stream, usize), u64>,
     records: Vec<Record>,
 }
@@ -52,12 +54,12 @@ impl Kernel {
     fn new() -> Self {
         let config = Config { limits: Limits::default(), max_held: 1 << 20, all: false };
         let (now, positions, records) = Default::default();
-        Self { engine: Engine::new(config, Box::new(Nothing)), now, positions, records }
+        Self { engine: Engine::new(config, Box::new(Nothing)), now, fd: 3, positions, records }
     }
 
     fn call(&mut self, pid: u32, way: usize) -> Call {
         self.now.0 += 1000;
-        Call { time: self.now, pid, thread: pid, fd: 3, way }
+        Call { time: self.now, pid, thread: pid, fd: self.fd, way }
     }
 
     fn event(&mut self, event: Event) {
@@ -105,6 +107,12 @@ impl Kernel {
         self.send([server, client], down, "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n");
     }
 
+    /// The TLS connection that a socket has been tied to.
+    fn tls_of(&mut self, socket: Stream) -> Option<Stream> {
+        let place = self.engine.connections.find(socket, WRITE)?;
+        self.engine.connections.end_mut(place)?.cipher.as_ref()?.plaintext
+    }
+
     /// The session, sender and receiver of each message.
     fn finish(mut self) -> Vec<String> {
         self.engine.finish(0, &mut self.records).unwrap();
@@ -127,6 +135,10 @@ const POST: &str = "POST /mcp HTTP/1.1\r\nHost: a";
 fn http(start: &str, body: &str) -> String {
     let head = format!("{start}\r\nContent-Length: {}\r\n", body.len());
     format!("{head}Content-Type: application/json\r\n\r\n{body}")
+}
+
+fn tls_record(length: u16) -> Vec<u8> {
+    [&[23, 3, 3][..], &length.to_be_bytes(), &vec![0; length.into()]].concat()
 }
 
 #[test]
@@ -227,9 +239,39 @@ fn a_go_write_of_several_records_finds_its_socket_by_the_first() {
         let post = http(POST, &(request("tools/list") + &" ".repeat(8000)));
         kernel.io(10, WRITE, Stream::Tls { pid: 10, address: 1 }, post);
         let socket = kernel.connect(10, 1, [5000, 443]);
-        let record = [&[23, 3, 3][..], &length.to_be_bytes(), &vec![0; length.into()]].concat();
-        kernel.io(10, WRITE, socket, record);
+        kernel.io(10, WRITE, socket, tls_record(length));
         // Ciphertext is muted once it has its plaintext.
         assert_eq!(kernel.engine.take_mutes(), [(1, true)], "{length}");
     }
+}
+
+#[test]
+fn go_writes_of_one_size_find_their_sockets_by_descriptor() {
+    let mut kernel = Kernel::new();
+    kernel.processes(ProcessEvent::Start, &[10]);
+    let post = http(POST, &request("tools/list"));
+    for fd in [3, 4] {
+        kernel.fd = fd;
+        kernel.io(10, WRITE, Stream::Tls { pid: 10, address: fd as u64 }, &post);
+    }
+    let socket = kernel.connect(10, 1, [5000, 443]);
+    kernel.io(10, WRITE, socket, tls_record(post.len() as u16 + 17));
+    assert_eq!(kernel.tls_of(socket), Some(Stream::Tls { pid: 10, address: 4 }));
+}
+
+#[test]
+fn a_go_write_is_not_tied_to_a_closed_socket_that_had_its_descriptor() {
+    let mut kernel = Kernel::new();
+    kernel.processes(ProcessEvent::Start, &[10]);
+    let closed = kernel.connect(10, 1, [5000, 443]);
+    kernel.io(10, WRITE, closed, tls_record(20));
+    let call = kernel.call(10, READ);
+    kernel.event(Event::Closed(call, closed));
+
+    let (plaintext, post) =
+        (Stream::Tls { pid: 10, address: 1 }, http(POST, &request("tools/list")));
+    kernel.io(10, WRITE, plaintext, &post);
+    let socket = kernel.connect(10, 2, [5001, 443]);
+    kernel.io(10, WRITE, socket, tls_record(post.len() as u16 + 17));
+    assert_eq!(kernel.tls_of(socket), Some(plaintext));
 }
