@@ -21,6 +21,8 @@ pub enum Sdk {
     Go,
     /// The same, built without symbols.
     GoStripped,
+    /// The same from Go 1.19, position-independent, and linked by LLD.
+    GoOld,
 }
 
 impl Sdk {
@@ -34,6 +36,7 @@ impl Sdk {
             Self::TypeScript => paths::node(),
             Self::Go => paths::installed("go-peer/plain"),
             Self::GoStripped => paths::installed("go-peer/stripped"),
+            Self::GoOld => paths::installed("go-old/peer"),
         }
     }
 
@@ -43,7 +46,7 @@ impl Sdk {
         match self {
             Self::Python1 | Self::Python2 => cmd!(self.program(), script("py")),
             Self::TypeScript => cmd!(self.program(), script("cjs")),
-            Self::Go | Self::GoStripped => cmd!(self.program()),
+            Self::Go | Self::GoStripped | Self::GoOld => cmd!(self.program()),
         }
     }
 }

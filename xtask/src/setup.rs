@@ -17,8 +17,10 @@ const PACKAGES: &[&str] = &[
     "e2fsprogs",
     "gcc",
     "gdb",
+    "golang-1.19-go",
     "iproute2",
     "jq",
+    "lld",
     "openssh-server",
     "openssl",
     "python3-venv",
@@ -30,6 +32,8 @@ const PACKAGES: &[&str] = &[
     "wget",
     "xz-utils",
 ];
+
+const OLD_GO: &str = "/usr/lib/go-1.19/bin/go";
 
 pub fn run() -> Result<()> {
     let cache = paths::cache();
@@ -47,6 +51,7 @@ pub fn run() -> Result<()> {
     step("node", &pins, |folder| node(folder, &peers))?;
     let source = paths::workload("go/peer.go");
     step("go-peer", &fs::read_to_string(&source)?, |folder| go_builds(folder, &source))?;
+    step("go-old", &fs::read_to_string(&source)?, |folder| go_old(folder, &source))?;
     let held = paths::workload("go/held.go");
     step("go-held", &fs::read_to_string(&held)?, |folder| go_builds(folder, &held))?;
     for series in ["6.1", "6.12"] {
@@ -142,8 +147,7 @@ fn go_builds(folder: &Path, source: &Path) -> Result<()> {
         step("go", "go-nocgo", |folder| conda(folder, &["go-nocgo"]))?;
         paths::installed("go/env/bin/go")
     } else {
-        install_packages(&["golang-go"])?;
-        "go".into()
+        OLD_GO.into()
     };
     for (name, flags) in [("plain", "-ldflags="), ("stripped", "-ldflags=-s -w")] {
         let mut build = Command::new(&go);
@@ -151,6 +155,14 @@ fn go_builds(folder: &Path, source: &Path) -> Result<()> {
         shell::run(build.arg(folder.join(name)).arg(source))?;
     }
     Ok(())
+}
+
+/// Builds as distributions do: position-independent, through the system's linker, and with an older Go.
+fn go_old(folder: &Path, source: &Path) -> Result<()> {
+    let mut build = Command::new(OLD_GO);
+    build.env("CGO_ENABLED", "1").env_remove("GOROOT").args(["build", "-buildmode=pie"]);
+    build.arg("-ldflags=-s -w -linkmode=external -extldflags=-fuse-ld=lld");
+    shell::run(build.arg("-o").arg(folder.join("peer")).arg(source))
 }
 
 /// Unpacks the newest cloud kernel of a series, without installing it.

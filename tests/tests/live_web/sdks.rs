@@ -34,7 +34,7 @@ fn traced_at_each_end(http: Http, late: bool) {
         let transport = if http.replies == Replies::LegacySse { "sse" } else { "http" };
         assert_eq!(values(records, "message", "transport"), set([transport]));
         assert_eq!(values(records, "message", "tls"), set([&http.tls.to_string()]));
-        let go = matches!(http.sdk, Sdk::Go | Sdk::GoStripped);
+        let go = matches!(http.sdk, Sdk::Go | Sdk::GoStripped | Sdk::GoOld);
         assert_eq!(
             values(records, "http", "version"),
             set([if go && http.tls { "2" } else { "1.1" }])
@@ -92,4 +92,5 @@ cells! {
     go_json: plain Go Json,
     go_http2: tls Go Sse,
     go_stripped_http2: tls GoStripped Json,
+    go_old_and_linked_externally: tls GoOld Json,
 }

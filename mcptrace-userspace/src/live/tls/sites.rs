@@ -87,20 +87,28 @@ fn openssl(elf: &Elf) -> Vec<Site> {
         .collect()
 }
 
-/// Reads `.gopclntab`, which stripping leaves, in its form since Go 1.18.
+/// The address of Go's function table, which stripping leaves, and the bytes from there on.
+fn go_table<'a>(elf: &Elf<'a>) -> Option<(u64, &'a [u8])> {
+    elf.section_by_name(".go.buildinfo")?;
+    // Before Go 1.26, a position-independent program that the system's linker made has it amid other data.
+    let names = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
+    let section = names.into_iter().find_map(|name| elf.section_by_name(name))?;
+    let bytes = section.data().ok()?;
+    let is_header = |word: &[u8; 8]| matches!(word, [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, 1, 8]);
+    let at = 8 * bytes.as_chunks().0.iter().position(is_header)?;
+    Some((section.address().checked_add(at as u64)?, &bytes[at..]))
+}
+
+/// Reads the function table in its form since Go 1.18.
 fn go(elf: &Elf, data: &ReadCache<File>) -> Option<Vec<Site>> {
-    let section = elf
-        .section_by_name(".gopclntab")
-        .or_else(|| elf.section_by_name(".data.rel.ro.gopclntab"))?;
-    let table = section.data().ok()?;
+    let (address, table) = go_table(elf)?;
     let word = |at: usize| Some(u64::from_le_bytes(*table.get(at..)?.first_chunk()?) as usize);
     let half = |at: usize| Some(u32::from_le_bytes(*table.get(at..)?.first_chunk()?));
-    matches!(half(0)?, 0xffff_fff0 | 0xffff_fff1).then_some(())?;
     let (count, names, functions) = (word(8)?, table.get(word(32)?..)?, word(64)?);
     let entry = |index: usize| {
         functions.checked_add(index.checked_mul(8)?).and_then(|at| Some((half(at)?, half(at + 4)?)))
     };
-    let text = text_start(elf, word(24)? as u64, section.address())?;
+    let text = text_start(elf, data, address)?;
     let mut sites = Vec::new();
     for index in 0..count {
         let ((start, info), (end, _)) = (entry(index)?, entry(index + 1)?);
@@ -127,15 +135,22 @@ fn go(elf: &Elf, data: &ReadCache<File>) -> Option<Vec<Site>> {
 }
 
 /// Where Go's code begins, which with an external linker is not where `.text` does.
-fn text_start(elf: &Elf, stated: u64, table: u64) -> Option<u64> {
-    if stated != 0 {
-        return Some(stated);
-    }
+fn text_start(elf: &Elf, data: &ReadCache<File>, table: u64) -> Option<u64> {
+    let field = |base: u64, index: u64| pointer(elf, data, base.checked_add(8 * index)?);
     // Since Go 1.26 the table leaves it out. The module's descriptor, which begins with the table's address, has it.
-    const TEXT_FIELD: usize = 22;
-    let module = elf.section_by_name(".go.module")?.data().ok()?.as_chunks::<8>().0;
-    (u64::from_le_bytes(*module.first()?) == table)
-        .then_some(u64::from_le_bytes(*module.get(TEXT_FIELD)?))
+    match elf.section_by_name(".go.module").map(|module| module.address()) {
+        Some(module) => field(module, 22).filter(|_| field(module, 0) == Some(table)),
+        None => field(table, 3),
+    }
+}
+
+/// The pointer at an address. Some linkers leave it zero, and give its value only in a relocation.
+fn pointer(elf: &Elf, data: &ReadCache<File>, address: u64) -> Option<u64> {
+    let bytes = data.read_bytes_at(file_offset(elf, address)?, 8).ok()?;
+    match u64::from_le_bytes(*bytes.first_chunk()?) {
+        0 => elf.dynamic_relocations()?.find(|(at, _)| *at == address)?.1.addend().try_into().ok(),
+        value => Some(value),
+    }
 }
 
 /// Where a function's body begins, and where it returns. The body follows the stack check, which runs again whenever
