@@ -2,6 +2,7 @@
 //!
 //! Everything here panics on failure, with what a reader of the test log needs.
 
+mod agents;
 mod binary;
 mod evidence;
 mod guest;
@@ -19,6 +20,7 @@ mod wait;
 pub mod windows;
 mod workload;
 
+pub use agents::{Agent, AgentRun};
 pub use binary::binary;
 pub use evidence::{
     assert_same_messages, assert_schema, messages, of_type, parse_records, read_records, sha256,

@@ -43,12 +43,15 @@ pub fn run() -> Result<()> {
 
     install_packages(PACKAGES)?;
     let peers = paths::root().join("tests/peers");
-    for name in ["python-1.30", "python-2.4", "tools"] {
+    for name in ["python-1.30", "python-2.4", "tools", "openai-agents"] {
         let pins = peers.join(format!("{name}.txt"));
         step(name, &fs::read_to_string(&pins)?, |folder| python(folder, &pins))?;
     }
-    let pins = fs::read_to_string(peers.join("package-lock.json"))?;
-    step("node", &pins, |folder| node(folder, &peers))?;
+    for (name, manifest) in [("node", "."), ("agents", "agents"), ("runtimes", "runtimes")] {
+        let manifest = peers.join(manifest);
+        let pins = fs::read_to_string(manifest.join("package-lock.json"))?;
+        step(name, &pins, |folder| node(folder, &manifest))?;
+    }
     let source = paths::workload("go/peer.go");
     step("go-peer", &fs::read_to_string(&source)?, |folder| go_builds(folder, &source))?;
     step("go-old", &fs::read_to_string(&source)?, |folder| go_old(folder, &source))?;
@@ -108,12 +111,13 @@ fn python(folder: &Path, pins: &Path) -> Result<()> {
     shell::run(Command::new(folder.join("bin/pip")).args(["install", "-qr"]).arg(pins))
 }
 
-fn node(folder: &Path, peers: &Path) -> Result<()> {
+/// Installs the npm packages that are locked in the folder `manifest`.
+fn node(folder: &Path, manifest: &Path) -> Result<()> {
     if which("npm").is_none() {
         install_packages(&["nodejs", "npm"])?;
     }
     for file in ["package.json", "package-lock.json"] {
-        fs::copy(peers.join(file), folder.join(file))?;
+        fs::copy(manifest.join(file), folder.join(file))?;
     }
     let install = ["ci", "--ignore-scripts", "--no-audit", "--no-fund"];
     shell::run(Command::new("npm").args(install).current_dir(folder))?;

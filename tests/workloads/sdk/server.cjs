@@ -19,8 +19,9 @@ async function serve(transport) {
   const reply = (text) => ({ content: [{ type: "text", text }] });
   server.registerTool("echo", { description: "Returns the message.", inputSchema: { message: z.string() } },
     ({ message }) => reply(message));
-  server.registerTool("blob", { description: "Returns that many characters.", inputSchema: { size: z.number() } },
-    ({ size }) => reply("".padEnd(size, "0123456789")));
+  const inputSchema = { size: z.number(), label: z.string().optional() };
+  server.registerTool("blob", { description: "Returns that many characters.", inputSchema },
+    ({ size, label = "" }) => reply(label.padEnd(size, "0123456789")));
   await server.connect(transport);
   return transport;
 }
