@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::Coverage;
+use crate::evidence::{Coverage, GapReason};
 
 /// Points at one record.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -63,7 +63,7 @@ impl Context {
     }
 
     /// Makes the coverage partial, and tells the reader why.
-    pub fn partial(&mut self, reason: &str, warning: impl Into<String>) {
+    pub fn partial(&mut self, reason: GapReason, warning: impl Into<String>) {
         self.coverage.add(reason);
         self.warnings.push(warning.into());
     }

@@ -10,7 +10,7 @@ use super::rotation::Rotation;
 use super::spool::Spool;
 use super::store::EvidenceFile;
 use crate::evidence::{
-    Entry, Gap, Header, Process, Record, Sink, Summary, Tally, Time, Writer, file,
+    Count, Entry, Gap, GapReason, Header, Process, Record, Sink, Summary, Tally, Time, Writer, file,
 };
 use crate::interrupts::Interrupts;
 use crate::output::transcript::{Options, Transcript};
@@ -152,7 +152,7 @@ impl Destination {
     }
 
     /// Seals the evidence. `counts` are those that only the source knows.
-    pub fn finish(mut self, counts: &[(&str, u64)]) -> io::Result<Summary> {
+    pub fn finish(mut self, counts: &[(Count, u64)]) -> io::Result<Summary> {
         let mut interrupts = Interrupts::default();
         if let Some(Stream::Spooled(spool, _)) = &mut self.screen {
             spool.keep_the_rest();
@@ -161,7 +161,7 @@ impl Destination {
         if self.is_full() {
             self.limit = None;
             let detail = "the capture was ended because the evidence reached --max-output";
-            self.put(Gap::new("output_limit", detail).into())?;
+            self.put(Gap::new(GapReason::OutputLimit, detail).into())?;
         }
         let summary = self.tally.summary(counts);
         self.put(self.writer.seal(summary.clone()))?;

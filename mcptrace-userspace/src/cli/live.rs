@@ -9,6 +9,7 @@ use super::remote::RemoteArgs;
 use super::rotation::RotationArgs;
 use super::tracing::{self, Plan};
 use crate::analysis::diagnosis::DEFAULT_SLOW;
+use crate::evidence::Count;
 
 /// Show the MCP traffic of running processes, through eBPF (Linux, as root)
 #[derive(clap::Args)]
@@ -124,9 +125,8 @@ fn trace(plan: &Plan, output: &OutputArgs, rotation: &RotationArgs) -> anyhow::R
         }
         Ok(destination)
     })?;
-    let count = |name| summary.counts.get(name).copied().unwrap_or(0);
-    if count("messages") == 0 && speaks {
-        super::say(match count("undecided_messages") {
+    if summary.count(Count::Messages) == 0 && speaks {
+        super::say(match summary.count(Count::UndecidedMessages) {
             0 => "no MCP traffic was seen on the pipes and sockets of the traced processes".into(),
             count => format!(
                 "{count} JSON-RPC messages were left out, because none had a method of MCP's"

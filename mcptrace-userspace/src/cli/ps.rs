@@ -9,6 +9,7 @@ use crate::analysis::envelope::{Context, Envelope, Page};
 use crate::analysis::secrets::Masker;
 use crate::dump::processes::{self, Row};
 use crate::dump::{Input, Options, Symbols};
+use crate::evidence::GapReason;
 use crate::output::print;
 use crate::output::table::Table;
 
@@ -63,7 +64,7 @@ fn of_image(file: PathBuf, args: &Args) -> anyhow::Result<()> {
     context.warnings = listing.input.notes;
     for gap in listing.gaps {
         let subject = gap.pid.map(|pid| format!("process {pid}: ")).unwrap_or_default();
-        context.partial(&gap.reason, subject + &gap.detail);
+        context.partial(gap.reason.clone(), subject + &gap.detail);
     }
     let mut rows: Vec<_> = listing.rows.into_values().collect();
     for row in &mut rows {
@@ -116,7 +117,7 @@ fn of_host(args: &Args) -> anyhow::Result<()> {
     let mut context = Context::default().with("running", true);
     if denied > 0 {
         context.partial(
-            "permission_denied",
+            GapReason::PermissionDenied,
             format!("{denied} processes could not be examined; run with sudo"),
         );
     }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::destination::Destination;
 use super::tracing::{Launched, Traced};
-use crate::evidence::{Gap, ReadError, Reader, Record, Sink};
+use crate::evidence::{Count, Gap, GapReason, ReadError, Reader, Record, Sink};
 use crate::interrupts::Interrupts;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -85,16 +85,16 @@ pub fn trace(
     let Some(counts) = connection.relay(&records, &mut destination)? else {
         let detail = format!("the connection to {host} ended before the capture did");
         super::say(format_args!("{detail}; the evidence is partial"));
-        destination.put(Gap::new("connection_lost", detail).into())?;
+        destination.put(Gap::new(GapReason::ConnectionLost, detail).into())?;
         return Ok(Traced {
             summary: destination.finish(&[])?,
             command: Launched::Remote(connection),
         });
     };
     let theirs = counts
-        .iter()
-        .filter(|(name, _)| ["muted_streams", "undecided_messages"].contains(&name.as_str()));
-    let theirs: Vec<_> = theirs.map(|(name, count)| (name.as_str(), *count)).collect();
+        .into_iter()
+        .filter(|(name, _)| matches!(name, Count::MutedStreams | Count::UndecidedMessages));
+    let theirs: Vec<_> = theirs.collect();
     let summary = destination.finish(&theirs)?;
     let launches = arguments.iter().any(|word| word == "--");
     Ok(Traced {
@@ -145,7 +145,7 @@ impl Connection {
         &mut self,
         records: &Receiver<Result<Record, ReadError>>,
         destination: &mut Destination,
-    ) -> Result<Option<std::collections::BTreeMap<String, u64>>> {
+    ) -> Result<Option<std::collections::BTreeMap<Count, u64>>> {
         let mut flushed = std::time::Instant::now();
         loop {
             match records.recv_timeout(POLL) {

@@ -7,7 +7,7 @@ use std::io;
 
 use super::carve::Content;
 use crate::evidence::memory::{Extent, Location};
-use crate::evidence::{Digest, Gap, Message, Missing, Record, Sink};
+use crate::evidence::{Count, Digest, Gap, GapReason, Message, Missing, Record, Sink};
 use crate::protocol::{Id, Kind};
 
 pub struct Collector<'a> {
@@ -88,7 +88,7 @@ impl<'a> Collector<'a> {
                 "{} further copies of what was found are not listed; raise --max-copies",
                 self.omitted
             );
-            Gap::new("too_many_copies", detail)
+            Gap::new(GapReason::TooManyCopies, detail)
         });
         gaps.into_iter().chain(omitted).try_for_each(|gap| self.sink.put(gap.into()))?;
         Ok(self.counts)
@@ -136,7 +136,7 @@ impl Counts {
     }
 
     /// As [`crate::evidence::Tally::summary`] takes them.
-    pub fn named(&self) -> [(&'static str, u64); 2] {
-        [("copies", self.copies), ("pairs", self.pairs)]
+    pub fn named(&self) -> [(Count, u64); 2] {
+        [(Count::Copies, self.copies), (Count::Pairs, self.pairs)]
     }
 }

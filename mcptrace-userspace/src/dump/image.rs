@@ -15,7 +15,7 @@ use super::pages::PageSet;
 use super::source::{ImageFile, Source};
 use super::{Input, Options, linux, sweep, windows};
 use crate::evidence::memory::Input as Description;
-use crate::evidence::{Digest, Gap, Process};
+use crate::evidence::{Digest, Gap, GapReason, Process};
 
 pub struct Image {
     /// What the header says of it.
@@ -139,7 +139,7 @@ impl Image {
         let bytes = (self.unreadable > 0).then_some(self.unreadable);
         let has_failed = bytes.is_some() || self.file.as_deref().is_some_and(ImageFile::has_failed);
         let detail = "part of it could not be read: it is damaged, or it shrank during the scan";
-        let failure = has_failed.then(|| Gap { bytes, ..Gap::new("unreadable", detail) });
+        let failure = has_failed.then(|| Gap { bytes, ..Gap::new(GapReason::Unreadable, detail) });
         self.gaps.iter().cloned().chain(failure)
     }
 
@@ -197,6 +197,8 @@ fn read_system(
         }
         _ => "no x86-64 Linux or Windows kernel was found".into(),
     };
-    container.gaps.push(Gap::new("kernel_unreadable", format!("processes are unknown: {why}")));
+    container
+        .gaps
+        .push(Gap::new(GapReason::KernelUnreadable, format!("processes are unknown: {why}")));
     None
 }

@@ -40,7 +40,7 @@ pub use linux::Symbols;
 pub use split::Split;
 
 use crate::evidence::memory::Input as Description;
-use crate::evidence::{Gap, Header, Process, ProcessEvent, Sink, Source, Targets};
+use crate::evidence::{Gap, GapReason, Header, Process, ProcessEvent, Sink, Source, Targets};
 use crate::protocol::Limits;
 
 /// Something to scan.
@@ -136,7 +136,7 @@ impl<'a> Scan<'a> {
             match Image::open(input, options).with_context(|| format!("cannot scan {subject}")) {
                 Ok(image) => scan.images.push(image),
                 Err(error) => {
-                    let gap = Gap::new("input_unreadable", format!("{error:#}"));
+                    let gap = Gap::new(GapReason::InputUnreadable, format!("{error:#}"));
                     scan.failures.push(Gap { input: Some(name), pid, ..gap });
                 }
             }
@@ -163,7 +163,7 @@ impl<'a> Scan<'a> {
             let is_known = self.pids().any(|known| known == pid);
             if !is_known && !self.failures.iter().any(|gap| gap.pid == Some(pid)) {
                 let gap = Gap::new(
-                    "no_such_process",
+                    GapReason::NoSuchProcess,
                     format!("process {pid} is not in the image; {advice}"),
                 );
                 self.failures.push(Gap { pid: Some(pid), ..gap });
@@ -209,7 +209,10 @@ impl<'a> Scan<'a> {
             gaps.extend(image.gaps().chain(missed).map(|gap| Gap { input: input.cloned(), ..gap }));
         }
         if options.is_stopped() {
-            gaps.push(Gap::new("interrupted", "the scan was stopped before its end; run it again"));
+            gaps.push(Gap::new(
+                GapReason::Interrupted,
+                "the scan was stopped before its end; run it again",
+            ));
         }
         collector.finish(gaps)
     }
@@ -234,6 +237,6 @@ mod tests {
         let [_, Record::Message(message), Record::Gap(gap)] = &records[..] else {
             panic!("{records:?}")
         };
-        assert_eq!((message.bytes(), &*gap.reason), (REQUEST, "unreadable"));
+        assert_eq!((message.bytes(), gap.reason.as_str()), (REQUEST, "unreadable"));
     }
 }

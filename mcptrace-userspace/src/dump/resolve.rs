@@ -14,7 +14,7 @@ use super::pages::PageSet;
 use super::paging::{PageTables, Step, Virtual};
 use super::seam::{self, Seam};
 use crate::evidence::memory::{Extent, Location, Region};
-use crate::evidence::{Address, Gap, Process};
+use crate::evidence::{Address, Gap, GapReason, Process};
 
 /// How many times over the page tables and shared pages of all processes may cover an image.
 const MAX_SHARING: u64 = 8;
@@ -55,11 +55,12 @@ pub fn resolve(
 
 fn limit_gap(limit: Limit, count: u64) -> Gap {
     let (reason, why) = match limit {
-        Limit::Size => ("message_too_large", "the limit on size; raise --max-message"),
-        Limit::Depth => ("message_too_deep", "the limit on nesting; raise --max-depth"),
-        Limit::Work => {
-            ("search_limit", "the limit on work, as anchors crowd this image; raise --max-message")
-        }
+        Limit::Size => (GapReason::MessageTooLarge, "the limit on size; raise --max-message"),
+        Limit::Depth => (GapReason::MessageTooDeep, "the limit on nesting; raise --max-depth"),
+        Limit::Work => (
+            GapReason::SearchLimit,
+            "the limit on work, as anchors crowd this image; raise --max-message",
+        ),
     };
     Gap::new(reason, format!("{count} possible messages were cut short by {why}"))
 }
@@ -164,20 +165,20 @@ impl Resolver<'_, '_> {
         if let ControlFlow::Break(result) = walked {
             result?;
             gap(
-                "page_tables_damaged",
+                GapReason::PageTablesDamaged,
                 "its page tables map far more than the image holds, and were left".into(),
                 None,
             );
         } else if bad_tables > 0 {
             gap(
-                "page_tables_damaged",
+                GapReason::PageTablesDamaged,
                 format!("{bad_tables} of its page tables are absent, invalid or in a cycle"),
                 None,
             );
         }
         if paged_out > 0 {
             gap(
-                "paged_out",
+                GapReason::PagedOut,
                 "part of its memory is paged out; scan the swap or page file too".into(),
                 Some(paged_out),
             );

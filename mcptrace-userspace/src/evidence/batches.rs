@@ -125,7 +125,9 @@ mod tests {
         let header = Header::new(Source::Live, Targets::default());
         let mut file = writer.encode(&header.into()).to_vec();
         for length in (0..2500).chain([2 * SHARE, 1]) {
-            file.extend(writer.encode(&Gap::new("ring_full", "x".repeat(length)).into()));
+            file.extend(writer.encode(
+                &Gap::new(crate::evidence::GapReason::RingFull, "x".repeat(length)).into(),
+            ));
         }
         let summary = writer.seal(Tally::default().summary(&[]));
         file.extend(writer.encode(&summary));

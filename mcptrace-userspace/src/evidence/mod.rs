@@ -3,6 +3,8 @@
 pub mod activity;
 mod batches;
 pub mod file;
+mod gap;
+mod http;
 mod lines;
 pub mod memory;
 mod reader;
@@ -10,6 +12,8 @@ mod record;
 mod value;
 mod writer;
 
+pub use gap::*;
+pub use http::*;
 pub use reader::{ReadError, Reader};
 pub use record::*;
 pub use value::{Address, Digest, Time};

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::batches::{self, Batch, Parsed};
 use super::lines::{Line, Lines, number};
-use super::{Coverage, Entry, FORMAT, Header, Record};
+use super::{Coverage, Entry, FORMAT, GapReason, Header, Record};
 
 /// The longest first record, so that a memory image given by mistake is refused without being read.
 const MAX_HEADER: usize = 16 << 20;
@@ -127,11 +127,11 @@ impl<R: BufRead> Reader<R> {
         let mut coverage = self.coverage.clone();
         match self.integrity() {
             Integrity::Verified => {}
-            Integrity::Unsealed => coverage.add("unsealed"),
-            Integrity::Mismatch => coverage.add("mismatch"),
+            Integrity::Unsealed => coverage.add(GapReason::Unsealed),
+            Integrity::Mismatch => coverage.add(GapReason::Mismatch),
         }
         if self.damaged.is_some() {
-            coverage.add("unreadable_records");
+            coverage.add(GapReason::UnreadableRecords);
         }
         coverage
     }
@@ -165,7 +165,9 @@ impl<R: BufRead> Reader<R> {
                 self.integrity = if same { Integrity::Verified } else { Integrity::Mismatch };
                 self.coverage.merge(&summary.coverage);
             }
-            Parsed::Entry(Entry { record: Record::Gap(gap), .. }) => self.coverage.add(&gap.reason),
+            Parsed::Entry(Entry { record: Record::Gap(gap), .. }) => {
+                self.coverage.add(gap.reason.clone())
+            }
             Parsed::Damaged => self.damaged.get_or_insert((line.number, 0)).1 += 1,
             _ => {}
         }
@@ -276,10 +278,10 @@ mod tests {
 
     #[test]
     fn a_gap_makes_the_coverage_partial() {
-        let line = Writer::default().encode(&Gap::new("ring_full", "").into()).to_vec();
+        let line = Writer::default().encode(&Gap::new(GapReason::RingFull, "").into()).to_vec();
         let mut reader = Reader::new(&line[..]).unwrap();
         assert_eq!(reader.by_ref().count(), 1);
-        assert_eq!(reader.coverage().reasons, ["ring_full", "mismatch"]);
+        assert_eq!(reader.coverage().reasons, [GapReason::RingFull, GapReason::Mismatch]);
     }
 
     #[test]

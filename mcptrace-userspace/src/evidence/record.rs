@@ -1,11 +1,11 @@
 //! The records. Every field that a reader can do without has a default, so that later releases can add fields.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::activity::Activity;
+use super::gap::{Gap, Summary};
+use super::http::{Endpoint, Http, HttpError, TlsFailure};
 use super::memory::{Input, Location};
 use super::value::Base64;
 use super::{Digest, Time};
@@ -62,7 +62,12 @@ records! {
     Noise = "noise",
     Fragment = "fragment",
     Http = "http",
+    HttpError = "http_error",
+    Endpoint = "endpoint",
+    TlsFailure = "tls_failure",
     Close = "close",
+    Log = "log",
+    ClockStep = "clock",
     Activity = "activity",
     Gap = "gap",
     Summary = "summary",
@@ -91,7 +96,7 @@ macro_rules! holds_bytes {
         }
     )+};
 }
-holds_bytes!(Message, Noise, Fragment);
+holds_bytes!(Message, Noise, Fragment, HttpError, Log);
 
 code! {
     Source {
@@ -262,10 +267,21 @@ pub struct Message {
     pub hops: Vec<u32>,
     /// The HTTP exchange that carried it.
     pub exchange: Option<u64>,
+    /// The type of the server-sent event that carried it, where that is not `message`.
+    pub sse_event: Option<Box<str>>,
+    /// Set on a request with which a bridge, gateway or proxy passes on another session's open request.
+    pub forwards: Option<Box<Forwarded>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub locations: Vec<Location>,
     pub raw: Option<String>,
     pub raw_base64: Option<Base64>,
+}
+
+/// The request that another one passes on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Forwarded {
+    pub session: SessionId,
+    pub id: Id,
 }
 
 impl Message {
@@ -287,6 +303,8 @@ impl Message {
             faults: Vec::new(),
             hops: Vec::new(),
             exchange: None,
+            sse_event: None,
+            forwards: None,
             locations: Vec::new(),
             raw: None,
             raw_base64: None,
@@ -305,8 +323,45 @@ pub struct Noise {
     #[serialize_always]
     pub sender: Option<u32>,
     pub direction: Option<Direction>,
+    /// Set for a whole line or body that opens as a message does and is not valid JSON. `id` and `method` are then
+    /// what is readable of it.
+    pub invalid_json: Option<InvalidJson>,
+    pub id: Option<Id>,
+    pub method: Option<String>,
     pub raw: Option<String>,
     pub raw_base64: Option<Base64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InvalidJson {
+    /// The first byte of `raw` that JSON does not allow.
+    pub offset: u64,
+}
+
+/// What a server wrote to its standard error.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Log {
+    pub time: Option<Time>,
+    pub pid: u32,
+    pub session: Option<SessionId>,
+    /// The bytes before it that were left out, to keep within the rate limit.
+    pub skipped: Option<u64>,
+    pub raw: Option<String>,
+    pub raw_base64: Option<Base64>,
+}
+
+/// The system's clock was set. The times of all earlier records are on the old clock, and all later ones on the new.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClockStep {
+    /// On the new clock.
+    pub time: Option<Time>,
+    /// How far the clock jumped; negative where it went back.
+    pub step_ns: i64,
 }
 
 code! {
@@ -339,27 +394,6 @@ pub struct Fragment {
     pub reconstruction: Option<String>,
 }
 
-/// An HTTP exchange, written when its response begins.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Http {
-    pub time: Option<Time>,
-    pub session: Option<SessionId>,
-    pub exchange: u64,
-    /// `1.1` or `2`.
-    pub version: String,
-    pub method: Option<String>,
-    /// With every value of the query removed.
-    pub path: Option<String>,
-    pub status: Option<u16>,
-    /// The JSON-RPC requests that the HTTP request carried.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub ids: Vec<Id>,
-    pub request_headers: BTreeMap<String, String>,
-    pub response_headers: BTreeMap<String, String>,
-}
-
 /// A stream or an HTTP response ended.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -384,85 +418,5 @@ code! {
     Role {
         Client = "client",
         Server = "server",
-    }
-}
-
-/// Something that was missed. Any gap makes the coverage partial.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Gap {
-    /// A code from the table in `docs/evidence-format.md`.
-    pub reason: String,
-    /// A sentence for people: what was missed, and what to do about it.
-    pub detail: String,
-    pub time: Option<Time>,
-    pub pid: Option<u32>,
-    pub session: Option<SessionId>,
-    pub bytes: Option<u64>,
-    /// `host:port` of the other end of the connection.
-    pub peer: Option<String>,
-    pub input: Option<String>,
-}
-
-impl Gap {
-    pub fn new(reason: &str, detail: impl Into<String>) -> Self {
-        Self { reason: reason.into(), detail: detail.into(), ..Self::default() }
-    }
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Summary {
-    pub time: Option<Time>,
-    pub counts: BTreeMap<String, u64>,
-    pub coverage: Coverage,
-    /// Set where the capture goes on in another file.
-    pub continued: Option<bool>,
-    /// Of all the lines before this one.
-    pub sha256: Digest,
-}
-
-/// Whether anything is known to have been missed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Coverage {
-    pub status: Status,
-    pub reasons: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    #[default]
-    Complete,
-    #[serde(other)]
-    Partial,
-}
-
-impl Coverage {
-    /// More distinct reasons than this come only from a hostile file.
-    const MAX_REASONS: usize = 64;
-
-    /// Makes the coverage partial.
-    pub fn add(&mut self, reason: &str) {
-        self.status = Status::Partial;
-        if self.reasons.len() < Self::MAX_REASONS
-            && !self.reasons.iter().any(|known| known == reason)
-        {
-            self.reasons.push(reason.into());
-        }
-    }
-
-    pub fn merge(&mut self, other: &Self) {
-        other.reasons.iter().for_each(|reason| self.add(reason));
-        if !other.is_complete() {
-            self.status = Status::Partial;
-        }
-    }
-
-    pub fn is_complete(&self) -> bool {
-        self.status == Status::Complete
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
-use super::{Coverage, Digest, Record, Summary, Time};
+use super::{Count, Coverage, Digest, Record, Summary, Time};
 
 /// What the summary says of the records before it.
 #[derive(Clone, Debug, Default)]
@@ -33,25 +33,24 @@ impl Tally {
             Record::Gap(gap) => {
                 self.gaps += 1;
                 self.lost_bytes = self.lost_bytes.saturating_add(gap.bytes.unwrap_or(0));
-                self.coverage.add(&gap.reason);
+                self.coverage.add(gap.reason.clone());
             }
             _ => {}
         }
     }
 
     /// A summary with no hash. `extra` holds the counts that only the source knows.
-    pub fn summary(&self, extra: &[(&str, u64)]) -> Summary {
+    pub fn summary(&self, extra: &[(Count, u64)]) -> Summary {
         let own = [
-            ("messages", self.messages),
-            ("sessions", self.sessions.len() as u64),
-            ("noise", self.noise),
-            ("fragments", self.fragments),
-            ("reconstructions", self.reconstructions),
-            ("gaps", self.gaps),
-            ("lost_bytes", self.lost_bytes),
+            (Count::Messages, self.messages),
+            (Count::Sessions, self.sessions.len() as u64),
+            (Count::Noise, self.noise),
+            (Count::Fragments, self.fragments),
+            (Count::Reconstructions, self.reconstructions),
+            (Count::Gaps, self.gaps),
+            (Count::LostBytes, self.lost_bytes),
         ];
-        let counts: BTreeMap<_, _> =
-            own.iter().chain(extra).map(|&(name, count)| (name.into(), count)).collect();
+        let counts: BTreeMap<_, _> = own.iter().chain(extra).cloned().collect();
         Summary {
             time: Some(Time::now()),
             counts,

@@ -23,7 +23,7 @@ use super::procfs::{self, Machine, Status};
 use super::tls::{Attacher, Report, Request};
 use super::{Options, Output, Target};
 use crate::evidence::activity::milliseconds;
-use crate::evidence::{Gap, Header, Process, ProcessEvent, Source, Targets};
+use crate::evidence::{Count, Gap, GapReason, Header, Process, ProcessEvent, Source, Targets};
 use crate::interrupts::Signals;
 
 /// How often the ring is read while there is traffic, and while there is none. A backlog wakes the reader sooner.
@@ -57,7 +57,7 @@ pub struct Capture {
 /// What a capture leaves.
 pub struct Ending {
     /// For the summary.
-    pub counts: Vec<(&'static str, u64)>,
+    pub counts: Vec<(Count, u64)>,
     pub command: Option<Launched>,
 }
 
@@ -307,13 +307,13 @@ impl Capture {
         let gaps = [
             (
                 counter::LOST_EVENTS,
-                "events_lost",
+                GapReason::EventsLost,
                 "events did not fit in the ring; try a larger --ring-size",
             ),
-            (counter::ERRORS, "probe_error", "calls could not be read by the probes"),
+            (counter::ERRORS, GapReason::ProbeError, "calls could not be read by the probes"),
             (
                 counter::UNTRACED_CHILDREN,
-                "too_many_targets",
+                GapReason::TooManyTargets,
                 "children were not traced; try a larger --max-targets",
             ),
         ];
@@ -321,7 +321,8 @@ impl Capture {
             gaps.map(|(counter, reason, detail)| (grown(counter), reason, detail))
         {
             if count > 0 {
-                let example = (reason == "too_many_targets").then(|| self.log.take()).flatten();
+                let example =
+                    (reason == GapReason::TooManyTargets).then(|| self.log.take()).flatten();
                 let example = example.map_or(String::new(), |line| format!(" ({line})"));
                 self.engine.record(Gap {
                     time: Some(self.clock.now()),

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use crate::analysis::secrets::is_invisible;
-use crate::evidence::Coverage;
+use crate::evidence::{Coverage, GapReason};
 
 /// Writes controls, line breaks and characters that hide or reorder text as JSON escapes, so that the text is one
 /// line that can only print. JSON stays JSON, with the same value.
@@ -65,7 +65,10 @@ pub fn coverage(coverage: &Coverage) -> String {
     match coverage.reasons.as_slice() {
         _ if coverage.is_complete() => "complete".into(),
         [] => "partial".into(),
-        reasons => format!("partial ({})", safe(&reasons.join(", "))),
+        reasons => format!(
+            "partial ({})",
+            safe(&reasons.iter().map(GapReason::as_str).collect::<Vec<_>>().join(", "))
+        ),
     }
 }
 

@@ -49,6 +49,10 @@ code! {
         InvalidUtf8 = "invalid_utf8",
         /// It holds an escape such as `\udcaf`, which is no character.
         LoneSurrogate = "lone_surrogate",
+        /// It is the data of a server-sent event whose type is not `message`.
+        EventType = "event_type",
+        /// Its write failed, because the reader had gone.
+        Undelivered = "undelivered",
     }
 }
 

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::analysis::fixture::*;
-use crate::evidence::Gap;
+use crate::evidence::{Gap, GapReason};
 
 /// The role of each message, and the calls that were requests.
 fn run(records: Vec<Record>) -> (Vec<Role>, Vec<Call>) {
@@ -135,7 +135,8 @@ fn joined_files_share_no_ids() {
 
 #[test]
 fn a_gap_may_hide_the_reply() {
-    let found = outcomes(records![call(0, 1, "a"), Gap::new("ring_full", ""), call(1, 2, "a")]);
+    let found =
+        outcomes(records![call(0, 1, "a"), Gap::new(GapReason::RingFull, ""), call(1, 2, "a")]);
     assert_eq!(found, [(1, Outcome::Unknown, None), (3, Outcome::Unanswered, None)]);
 }
 

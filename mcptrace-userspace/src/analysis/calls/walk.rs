@@ -4,7 +4,7 @@ use super::{Call, Calls, Step};
 use crate::analysis::envelope::Context;
 use crate::analysis::inputs::{self, Input};
 use crate::evidence::activity::Activity;
-use crate::evidence::{Entry, Record};
+use crate::evidence::{Entry, GapReason, Record};
 
 /// Takes the records of some inputs, and their calls.
 pub trait Visitor {
@@ -53,7 +53,7 @@ pub fn walk<V: Visitor>(inputs: &mut [Input], visitor: &mut V) -> anyhow::Result
     if given_up > 0 {
         let warning =
             format!("too many calls were open at once; the outcomes of {given_up} are unknown");
-        context.partial("open_call_limit", warning);
+        context.partial(GapReason::OpenCallLimit, warning);
     }
     Ok(context)
 }

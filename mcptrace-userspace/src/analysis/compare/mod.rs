@@ -22,7 +22,7 @@ use super::envelope::{Citation, Context};
 use super::inputs::{self, Input};
 use super::secrets::Masker;
 use crate::code::code;
-use crate::evidence::{Digest, Entry, Record, Source, Time};
+use crate::evidence::{Digest, Entry, GapReason, Record, Source, Time};
 use crate::protocol::{Id, Kind};
 
 code! {
@@ -161,7 +161,7 @@ pub fn compare(
         context.warnings.extend(image.notes.iter().map(|note| format!("{}: {note}", image.path)));
     }
     if memory.fragments.overflowed() {
-        context.partial("fragment_limit", "there are too many fragments to match them all");
+        context.partial(GapReason::FragmentLimit, "there are too many fragments to match them all");
     }
     Ok(Comparison { rows, context })
 }

@@ -22,7 +22,7 @@ use super::inputs::Input;
 use super::secrets::Masker;
 use super::show::parse_duration;
 use crate::evidence::activity::{Activity, Op, from_milliseconds, milliseconds};
-use crate::evidence::{Entry, Record};
+use crate::evidence::{Entry, GapReason, Record};
 
 pub const DEFAULT_SLOW: Duration = Duration::from_millis(500);
 
@@ -109,7 +109,7 @@ pub fn diagnose(
         let warning = format!(
             "calls shorter than {recorded:?} were only totalled; capture again with this --slow"
         );
-        context.partial("slow_limit", warning);
+        context.partial(GapReason::SlowLimit, warning);
     }
     let Tables { family, files, permissions, network, freeze, .. } = tables;
     let overflows = [
@@ -122,7 +122,7 @@ pub fn diagnose(
         overflows.into_iter().filter(|(focus, _, count)| query.wants(*focus) && *count > 0)
     {
         context.partial(
-            "table_limit",
+            GapReason::TableLimit,
             format!("the table of {table} is full; {count} records were left out of it"),
         );
     }

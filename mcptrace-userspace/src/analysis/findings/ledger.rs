@@ -10,7 +10,7 @@ use super::rules::{Level, Rule};
 use crate::analysis::envelope::{Citation, Context};
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
-use crate::evidence::SessionId;
+use crate::evidence::{GapReason, SessionId};
 
 /// For each rule, so that a flood under one cannot hide another.
 const MAX_FINDINGS: usize = 10_000;
@@ -168,7 +168,7 @@ impl Ledger {
     pub fn finish(mut self, context: &mut Context) -> Vec<Finding> {
         if self.left_out > 0 {
             context.partial(
-                "finding_limit",
+                GapReason::FindingLimit,
                 format!(
                     "a rule has more than {MAX_FINDINGS} findings; {} occurrences are left out",
                     self.left_out

@@ -20,7 +20,7 @@ use super::calls::{Call, Role, Step, Visitor, walk};
 use super::envelope::{Context, Envelope, Page};
 use super::inputs::Input;
 use super::secrets::Masker;
-use crate::evidence::{Entry, Message, Record, Source};
+use crate::evidence::{Entry, GapReason, Message, Record, Source};
 
 #[derive(Clone, Debug, Default, clap::Args, Deserialize)]
 #[serde(default)]
@@ -137,7 +137,7 @@ impl Checker {
         }
         if self.leaks.overflowed {
             context.partial(
-                "secret_limit",
+                GapReason::SecretLimit,
                 "there are too many secrets to follow them all between servers",
             );
         }

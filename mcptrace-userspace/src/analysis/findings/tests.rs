@@ -3,7 +3,8 @@
 use super::*;
 use crate::analysis::fixture::*;
 use crate::evidence::{
-    Close, Direction, End, Fragment, Gap, Http, Missing, Noise, Process, ProcessEvent, Session,
+    Close, Direction, End, Fragment, Gap, GapReason, Http, Missing, Noise, Process, ProcessEvent,
+    Session,
 };
 use crate::protocol::{Fault, Id};
 
@@ -142,7 +143,7 @@ fn unanswered_is_fact_only_in_whole_evidence() {
     };
     assert_eq!(findings(records![call(0, 1, "a"), close])[0].confidence, Level::High);
     for doubtful in [
-        records![Gap::new("ring_full", ""), call(0, 1, "a"), later()],
+        records![Gap::new(GapReason::RingFull, ""), call(0, 1, "a"), later()],
         records![call(29_999, 1, "a"), later()],
     ] {
         assert!(findings(doubtful)[0].summary.starts_with("Candidate: "));

@@ -8,7 +8,7 @@ use crate::analysis::envelope::{Context, Page};
 use crate::analysis::inputs::Input;
 use crate::analysis::recent::Recent;
 use crate::analysis::secrets::Masker;
-use crate::evidence::{Entry, Process, Record, SessionId};
+use crate::evidence::{Entry, GapReason, Process, Record, SessionId};
 
 /// The progress notifications that wait with one undecided call. Later ones are left out, with a warning.
 const MAX_HELD: usize = 1000;
@@ -78,7 +78,7 @@ pub fn select(
     if selection.left_out > 0 {
         let warning =
             format!("{} progress notifications of long calls were left out", selection.left_out);
-        context.partial("progress_limit", warning);
+        context.partial(GapReason::ProgressLimit, warning);
     }
     Ok((selection.total, context))
 }

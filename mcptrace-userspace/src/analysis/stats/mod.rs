@@ -20,7 +20,7 @@ use super::envelope::{Context, Envelope, Page};
 use super::inputs::Input;
 use super::secrets::Masker;
 use super::show::{Filter, Matcher, parse_duration};
-use crate::evidence::{Entry, Record, Time};
+use crate::evidence::{Entry, GapReason, Record, Time};
 
 const MAX_GROUPS: usize = 10_000;
 /// The distinct latencies and sizes that all groups may hold; likewise the values behind distinct counts.
@@ -298,11 +298,11 @@ impl<'a> Stats<'a> {
             std::mem::take(context).with("counted", self.counted).with("groups", self.groups.len());
         if self.ungrouped > 0 {
             let (groups, left) = (self.groups.len(), self.ungrouped);
-            context.partial("group_limit", format!("there are more than {groups} groups, so {left} calls are in none; raise --max-groups, or filter"));
+            context.partial(GapReason::GroupLimit, format!("there are more than {groups} groups, so {left} calls are in none; raise --max-groups, or filter"));
         }
         if self.distinct_values >= MAX_VALUES {
             context.partial(
-                "distinct_limit",
+                GapReason::DistinctLimit,
                 "there are too many distinct values; their counts are lower bounds",
             );
         }

@@ -55,7 +55,7 @@ fn past_the_group_limit_the_result_is_partial() {
     let over = run(json!({"max_groups": 1}));
     assert_eq!(
         (over.data[0].count, over.context.coverage.reasons),
-        (2, vec!["group_limit".to_owned()])
+        (2, vec!["group_limit".into()])
     );
 }
 

@@ -14,7 +14,7 @@ use crate::analysis::secrets::Masker;
 use crate::cli::destination::{Destination, OutputArgs, Screen};
 use crate::cli::live::{CaptureArgs, TargetArgs};
 use crate::cli::tracing::options;
-use crate::evidence::{Record, Sink, Time, file};
+use crate::evidence::{Count, Record, Sink, Time, file};
 use crate::live::{Capture, Output};
 use crate::output::{self, print};
 use crate::{dump, evidence};
@@ -67,7 +67,11 @@ pub fn run(folder: Option<PathBuf>) -> Result<()> {
         "\n2. What their memory held meanwhile: mcptrace dump --running --pid {pids}\n"
     ))?;
     let counts = scan?.counts;
-    tell(&format!("{} whole messages, in {} copies.", counts["messages"], counts["copies"]))?;
+    tell(&format!(
+        "{} whole messages, in {} copies.",
+        counts[&Count::Messages],
+        counts[&Count::Copies]
+    ))?;
 
     tell("\n3. The two side by side: mcptrace compare live.jsonl memory.jsonl\n")?;
     let comparison = compare(Input::open(&live)?, vec![Input::open(&memory)?], Masker::default())?;

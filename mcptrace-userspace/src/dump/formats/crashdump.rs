@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use super::{Addresses, Container, MAX_RUNS};
 use crate::dump::memory::{PAGE, Run};
 use crate::dump::source::{Source, number};
-use crate::evidence::Gap;
+use crate::evidence::{Gap, GapReason};
 
 /// The size of `DUMP_HEADER64`.
 const HEADER: u64 = 0x2000;
@@ -46,13 +46,13 @@ pub fn read(file: &Arc<dyn Source>, size: u64, head: &[u8]) -> anyhow::Result<Op
         let detail = format!(
             "this is a kernel-only dump, which holds no user memory unless some was asked for; {ADVICE}"
         );
-        container.gaps.push(Gap::new("kernel_only", detail));
+        container.gaps.push(Gap::new(GapReason::KernelOnly, detail));
     }
     if pages.left_out > 0 {
         let detail = "the dump is in too many pieces, and the last of them were not read";
         container
             .gaps
-            .push(Gap { bytes: Some(pages.left_out), ..Gap::new("image_damaged", detail) });
+            .push(Gap { bytes: Some(pages.left_out), ..Gap::new(GapReason::ImageDamaged, detail) });
     }
     Ok(Some(container))
 }

@@ -12,7 +12,7 @@ use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use super::{Addresses, Container, MAX_RUNS};
 use crate::dump::memory::Run;
 use crate::dump::source::{Source, c_string, number};
-use crate::evidence::{Gap, Process};
+use crate::evidence::{Gap, GapReason, Process};
 
 /// The notes that matter come first, and are small.
 const MAX_NOTES: u64 = 16 << 20;
@@ -113,7 +113,10 @@ fn parse<Elf: FileHeader<Endian = LittleEndian>>(
     let mut container =
         Container::new("core", Addresses::Virtual(notes.process.map(Box::new)), runs);
     container.gaps.extend(is_anonymous.then(|| {
-        Gap::new("process_unknown", "the note that names the core's process is missing or cut off")
+        Gap::new(
+            GapReason::ProcessUnknown,
+            "the note that names the core's process is missing or cut off",
+        )
     }));
     Some(container)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Addresses, Container, MAX_RUNS};
 use crate::dump::memory::Run;
 use crate::dump::source::{Source, number};
-use crate::evidence::Gap;
+use crate::evidence::{Gap, GapReason};
 
 /// The magic number and the version.
 const MAGIC: &[u8] = b"EMiL\x01\0\0\0";
@@ -42,5 +42,5 @@ pub fn damage(offset: u64, size: u64) -> Gap {
     let detail = format!(
         "the image is cut or damaged at offset {offset:#x}; to carve the rest as raw bytes, cut it off with `tail -c`"
     );
-    Gap { bytes: Some(size.saturating_sub(offset)), ..Gap::new("image_damaged", detail) }
+    Gap { bytes: Some(size.saturating_sub(offset)), ..Gap::new(GapReason::ImageDamaged, detail) }
 }

@@ -12,7 +12,7 @@ use scroll::{LE, Pread};
 use super::{Addresses, Container, MAX_RUNS};
 use crate::dump::memory::Run;
 use crate::dump::source::{Source, number};
-use crate::evidence::{Gap, Process, Time};
+use crate::evidence::{Gap, GapReason, Process, Time};
 
 /// The signature, and the fixed half of the version.
 const MAGIC: &[u8] = b"MDMP\x93\xa7";
@@ -54,7 +54,7 @@ pub fn read(file: &Arc<dyn Source>, size: u64, head: &[u8]) -> anyhow::Result<Op
         let mut container = Container::new("minidump", Addresses::Offsets, vec![whole]);
         let detail = "its list of memory is missing, cut or damaged, so it is read as plain bytes, \
             with no pid or addresses; copy it again";
-        container.gaps.push(Gap::new("image_damaged", detail));
+        container.gaps.push(Gap::new(GapReason::ImageDamaged, detail));
         container
     })))
 }
@@ -78,12 +78,12 @@ fn parse(file: &dyn Source, size: u64, head: &[u8]) -> Option<Container> {
 
     let mut gaps = Vec::new();
     if process.is_none() {
-        gaps.push(Gap::new("process_unknown", "the minidump does not name its process"));
+        gaps.push(Gap::new(GapReason::ProcessUnknown, "the minidump does not name its process"));
     }
     if !has_heap {
         let detail = "this is a small dump, with stacks but no heap, so little can be found in it; take a full \
             one with `procdump -ma PID`, or \"Create memory dump file\" in Task Manager";
-        gaps.push(Gap::new("no_heap", detail));
+        gaps.push(Gap::new(GapReason::NoHeap, detail));
     }
     let container = Container::new("minidump", Addresses::Virtual(process.map(Box::new)), runs);
     Some(Container { time: time(header.time_date_stamp), notes: vec![note], gaps, ..container })

@@ -13,7 +13,7 @@ use anyhow::{bail, ensure};
 
 use super::memory::{Memory, Run};
 use super::source::Source;
-use crate::evidence::{Gap, Process, Time};
+use crate::evidence::{Gap, GapReason, Process, Time};
 
 /// What the addresses of a container mean.
 pub enum Addresses {
@@ -68,12 +68,12 @@ impl Container {
         for (bytes, reason, detail) in [
             (
                 dropped.past_end,
-                "image_truncated",
+                GapReason::ImageTruncated,
                 "the file ends before the memory that it declares; copy it again",
             ),
             (
                 dropped.overlapping,
-                "image_damaged",
+                GapReason::ImageDamaged,
                 "ranges of the image overlap; only the first of each was read",
             ),
         ] {

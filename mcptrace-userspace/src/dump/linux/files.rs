@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::kernel::Kernel;
 use crate::dump::machine::{Machine, Pipe};
 use crate::dump::memory::{Mapping, PAGE, Space};
-use crate::evidence::Gap;
+use crate::evidence::{Gap, GapReason};
 
 const FILE_TYPE: u32 = 0o170_000;
 const FIFO: u32 = 0o010_000;
@@ -66,7 +66,7 @@ pub fn join(kernel: &Kernel, tasks: &[u64], machine: &mut Machine) {
     if slots == 0 || files == 0 || buffer_room == 0 {
         let detail =
             "too many files are open to read them all; what some pipes hold is given with no owner";
-        machine.gaps.push(Gap::new("too_many_files", detail));
+        machine.gaps.push(Gap::new(GapReason::TooManyFiles, detail));
     }
 }
 

@@ -22,7 +22,7 @@ use super::machine::{Attempt, Machine};
 use super::memory::{Memory, PAGE, Space};
 use super::paging::Virtual;
 use crate::btf::Btf;
-use crate::evidence::Gap;
+use crate::evidence::{Gap, GapReason};
 
 /// The start of VMCOREINFO, and of the kernel's banner.
 pub const SIGNS: &[&[u8]] = &[b"OSRELEASE=", b"Linux version "];
@@ -149,14 +149,14 @@ fn describe(kernel: &Kernel, list: &tasks::List, is_raw: bool) -> Machine {
     };
     if !list.is_closed {
         let detail = "the list of tasks is broken, as when it changes during the capture; processes may be missing";
-        machine.gaps.push(Gap::new("task_list_damaged", detail));
+        machine.gaps.push(Gap::new(GapReason::TaskListDamaged, detail));
     }
     // A raw file does not declare its size, so only the kernel can tell that it is cut.
     let end = kernel.memory().runs().last().map_or(0, |run| run.end());
     let top = kernel.symbol("max_pfn").and_then(|at| kernel.u64(at)?.checked_mul(PAGE));
     if let Some(top) = top.filter(|&top| is_raw && top > end) {
         let gap = Gap::new(
-            "image_truncated",
+            GapReason::ImageTruncated,
             "the file ends before the machine's memory does; copy it again",
         );
         machine.gaps.push(Gap { bytes: Some(top - end), ..gap });

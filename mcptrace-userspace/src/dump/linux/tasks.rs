@@ -8,7 +8,7 @@ use crate::dump::machine::{Machine, Task};
 use crate::dump::memory::{PAGE, Space};
 use crate::dump::paging::{PageTables, Virtual};
 use crate::dump::source::{arguments, c_string};
-use crate::evidence::{Gap, Process, Time};
+use crate::evidence::{Gap, GapReason, Process, Time};
 
 /// The kernel's bound on a pid.
 const MAX_PID: u32 = 1 << 22;
@@ -89,7 +89,7 @@ pub fn describe(kernel: &Kernel, tasks: &[u64], boot: Option<Time>, machine: &mu
             }
             (Some(_), None) => {
                 let gap = Gap::new(
-                    "page_tables_damaged",
+                    GapReason::PageTablesDamaged,
                     "its page tables are not in the image, or were freed during the capture",
                 );
                 machine.gaps.push(Gap { pid: Some(process.pid), ..gap });

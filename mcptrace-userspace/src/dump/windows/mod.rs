@@ -19,7 +19,7 @@ use super::formats::{Addresses, Container};
 use super::machine::{Attempt, Machine, Task};
 use super::memory::{Memory, PAGE, Space};
 use super::paging::Virtual;
-use crate::evidence::{Gap, Process, Time};
+use crate::evidence::{Gap, GapReason, Process, Time};
 
 /// What the sweep looks for on this module's behalf.
 pub const SIGNS: &[&[u8]] = &[system::NAME];
@@ -37,7 +37,7 @@ pub fn read(memory: &Memory, container: &Container, signs: &[BTreeSet<u64>]) -> 
         let why = "it is from Windows, but no System process of an x64 kernel was found in it";
         return known_root.map_or(Ok(None), |_| Err(why.into()));
     };
-    let is_kernel_only = container.gaps.iter().any(|gap| gap.reason == "kernel_only");
+    let is_kernel_only = container.gaps.iter().any(|gap| gap.reason == GapReason::KernelOnly);
     let mut machine = describe(&kernel, is_kernel_only);
     machine.layout = is_raw.then_some(kernel.memory);
     Ok(Some(machine))
@@ -64,7 +64,7 @@ fn describe(kernel: &Kernel, is_kernel_only: bool) -> Machine {
     if !kernel.is_whole {
         let detail = "the process list is broken, or changed while the image was taken; \
             what a missing process held has no owner";
-        machine.gaps.push(Gap::new("process_list_damaged", detail));
+        machine.gaps.push(Gap::new(GapReason::ProcessListDamaged, detail));
     }
     // The container's one gap says it all, unless user pages were added to the dump.
     let has_user_memory = !is_kernel_only || fields.peb.is_some();
@@ -74,7 +74,7 @@ fn describe(kernel: &Kernel, is_kernel_only: bool) -> Machine {
         let tables = has_tables.then(|| fields.tables(block, &roots)).flatten();
         if has_tables && tables.is_none() {
             let detail = "its page tables are not in the image, so what it held has no owner";
-            let gap = Gap::new("page_tables_damaged", detail);
+            let gap = Gap::new(GapReason::PageTablesDamaged, detail);
             machine.gaps.push(Gap { pid: Some(block.pid), ..gap });
         }
         let space = tables.map(|tables| Virtual { memory: &kernel.memory, tables });

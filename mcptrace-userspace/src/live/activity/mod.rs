@@ -27,7 +27,7 @@ use super::engine::Engine;
 use super::event::{Clock, Plain};
 use super::probes::Probes;
 use crate::evidence::activity::{Activity, Op, Wait, WaitKind, milliseconds};
-use crate::evidence::{Gap, Time};
+use crate::evidence::{Gap, GapReason, Time};
 
 /// How long like calls are counted in one record, where no message comes between them.
 const GATHER: Duration = Duration::from_millis(500);
@@ -152,8 +152,10 @@ impl Recorder {
             (self.threads.overflow, "threads were not looked at"),
         ];
         for (count, what) in overflows.into_iter().filter(|(count, _)| *count > 0) {
-            let gap =
-                Gap::new("activity_limit", format!("{count} {what}: there were too many at once"));
+            let gap = Gap::new(
+                GapReason::ActivityLimit,
+                format!("{count} {what}: there were too many at once"),
+            );
             engine.record(Gap { time: Some(now), ..gap });
         }
     }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::Engine;
 use super::connections::{Class, Place};
-use crate::evidence::{Gap, Time};
+use crate::evidence::{Gap, GapReason, Time};
 use crate::live::event::{Call, Chunk, Content, READ, Stream, WRITE};
 
 const HANDSHAKE: u8 = 22;
@@ -343,12 +343,12 @@ impl Engine {
             .is_some_and(|ready| Some(ready) > first || !cipher.handshake)
         {
             Gap::new(
-                "tls_attached_late",
+                GapReason::TlsAttachedLate,
                 "a TLS connection was used before the probes were on its library",
             )
         } else {
             Gap::new(
-                "tls_unreadable",
+                GapReason::TlsUnreadable,
                 "a TLS connection cannot be read: only OpenSSL and Go can; trace the other end",
             )
         };

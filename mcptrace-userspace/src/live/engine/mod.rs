@@ -32,7 +32,7 @@ use self::processes::{Processes, Running};
 use self::sessions::Sessions;
 use super::Output;
 use super::event::{Event, Stream};
-use crate::evidence::{Gap, Process, ProcessEvent, Record, Time};
+use crate::evidence::{Count, Gap, GapReason, Process, ProcessEvent, Record, Time};
 use crate::protocol::Limits;
 
 /// What the engine asks of the machine.
@@ -126,7 +126,7 @@ impl Engine {
             Event::Process(process) => self.process(process),
             Event::Compat(call) if !self.config.all || self.running.contains_key(&call.pid) => {
                 let gap = Gap::new(
-                    "compat_process",
+                    GapReason::CompatProcess,
                     "a 32-bit process cannot be traced; trace the other end",
                 );
                 self.record(Gap { time: Some(call.time), pid: Some(call.pid), ..gap });
@@ -160,11 +160,7 @@ impl Engine {
     }
 
     /// Writes all that is left. `lost` is the kernel's count of lost bytes. Gives the counts for the summary.
-    pub fn finish(
-        mut self,
-        lost: u64,
-        sink: &mut dyn Output,
-    ) -> io::Result<Vec<(&'static str, u64)>> {
+    pub fn finish(mut self, lost: u64, sink: &mut dyn Output) -> io::Result<Vec<(Count, u64)>> {
         self.expire_tls(true);
         for id in self.connections.ids() {
             self.cut(id);
@@ -174,7 +170,10 @@ impl Engine {
             self.record(Gap { time: Some(self.now), ..gap });
         }
         self.release_until(None, sink)?;
-        Ok(vec![("muted_streams", self.muted), ("undecided_messages", self.sessions.finish())])
+        Ok(vec![
+            (Count::MutedStreams, self.muted),
+            (Count::UndecidedMessages, self.sessions.finish()),
+        ])
     }
 
     fn process(&mut self, mut process: Box<Process>) {

@@ -122,7 +122,7 @@ impl Engine {
             }
             Part::Missed(reason, detail) if !std::mem::replace(&mut exchange.missed, true) => {
                 let peer = connection.ends[1 - place.side].address.map(|peer| peer.to_string());
-                Gap { pid: Some(call.pid), peer, ..Gap::new(reason, detail) }.into()
+                Gap { pid: Some(call.pid), peer, ..Gap::new(reason.into(), detail) }.into()
             }
             Part::Head(_) | Part::Missed(..) => return,
         };
@@ -325,7 +325,7 @@ fn record_of(frame: Frame, pid: u32) -> Record {
                 "message_too_deep" => "a message nests deeper than --max-depth",
                 _ => "an unfinished message was given up, to keep within --max-held",
             };
-            Gap { pid: Some(pid), bytes: Some(bytes), ..Gap::new(reason, detail) }.into()
+            Gap { pid: Some(pid), bytes: Some(bytes), ..Gap::new(reason.into(), detail) }.into()
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Engine;
 use super::connections::{Class, Place, View};
 use super::outbox::{Entry, Item};
-use crate::evidence::Gap;
+use crate::evidence::{Gap, GapReason};
 use crate::live::event::{Call, Chunk, Content, READ, Stream, Unseen, WRITE};
 use crate::protocol::framing::Start;
 use crate::protocol::wire::{Pieces, Wire};
@@ -31,7 +31,7 @@ impl Engine {
             .is_some()
         {
             let detail = "replies cannot be seen: the server's output is a terminal or a file; pipe it, as with | cat";
-            let gap = Gap { pid: Some(pid), ..Gap::new("output_not_piped", detail) };
+            let gap = Gap { pid: Some(pid), ..Gap::new(GapReason::OutputNotPiped, detail) };
             self.outbox.push(Entry::Item(Item::new(place.link(READ), time, gap)));
         }
         if !self.ciphertext(place, &chunk) {
@@ -225,16 +225,18 @@ impl Engine {
 pub(super) fn loss_gap(why: Unseen, bytes: u64) -> Gap {
     let (reason, detail) = match why {
         Unseen::RingFull => {
-            ("ring_full", "the tracer fell behind; try a larger --ring-size, or --quiet")
+            (GapReason::RingFull, "the tracer fell behind; try a larger --ring-size, or --quiet")
         }
-        Unseen::Unreadable => {
-            ("unreadable_buffer", "the process's buffer could not be read when its call returned")
-        }
-        Unseen::Spliced => {
-            ("splice", "bytes moved by sendfile or splice cannot be seen; trace the other end")
-        }
+        Unseen::Unreadable => (
+            GapReason::UnreadableBuffer,
+            "the process's buffer could not be read when its call returned",
+        ),
+        Unseen::Spliced => (
+            GapReason::Splice,
+            "bytes moved by sendfile or splice cannot be seen; trace the other end",
+        ),
         Unseen::IoUring => (
-            "io_uring",
+            GapReason::IoUring,
             "a stream is used through io_uring, which cannot be seen; trace the other end",
         ),
     };

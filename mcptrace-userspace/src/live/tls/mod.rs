@@ -23,7 +23,7 @@ use aya::programs::uprobe::{UProbeLink, UProbeScope};
 
 use self::sites::Site;
 use super::event::Clock;
-use crate::evidence::{Gap, Time};
+use crate::evidence::{Gap, GapReason, Time};
 
 /// A child that has not run another program by now is a worker, which goes on using its parent's TLS.
 const FORK_DELAY: Duration = Duration::from_millis(20);
@@ -148,7 +148,7 @@ impl Attacher {
                 && !error.chain().filter_map(|cause| cause.downcast_ref()).any(gone);
             if alive && !std::mem::replace(&mut self.failed, true) {
                 let gap = Gap::new(
-                    "tls_probes_failed",
+                    GapReason::TlsProbesFailed,
                     format!("TLS cannot be read: {error:#}; see \"mcptrace doctor\""),
                 );
                 let _ = self.reports.send(Report::Failed(Box::new(Gap { pid: Some(pid), ..gap })));

@@ -141,7 +141,7 @@ impl Rows {
                 let text = self.masker.excerpt(gap.detail.as_bytes(), LONG);
                 (
                     &gap.session,
-                    &*gap.reason,
+                    gap.reason.as_str(),
                     Part { gist: Some(text.clone()), text, ..self.part(entry, "gap") },
                 )
             }

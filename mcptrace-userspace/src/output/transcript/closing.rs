@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Renderer;
 use super::pen::Tone;
 use crate::analysis::calls::{Call, Outcome};
-use crate::evidence::{Coverage, Source, Summary};
+use crate::evidence::{Count, Coverage, GapReason, Source, Summary};
 use crate::output::text::{self, count};
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Renderer {
     pub(super) fn close(&mut self, summary: Option<&Summary>) {
         self.show_pieces();
         let mut totals = std::mem::take(&mut self.totals);
-        let muted = summary.and_then(|summary| summary.counts.get("muted_streams").copied());
+        let muted = summary.and_then(|summary| summary.counts.get(&Count::MutedStreams).copied());
         let line = match totals.source {
             Some(Source::Dump) => totals.of_memory(),
             _ => totals.of_capture(muted.unwrap_or(0)),
@@ -81,7 +81,7 @@ impl Renderer {
         self.pen.plain(Tone::Heading, format_args!("{line}"));
         match summary {
             Some(summary) => totals.coverage.merge(&summary.coverage),
-            None => totals.coverage.add("unsealed"),
+            None => totals.coverage.add(GapReason::Unsealed),
         }
         if !totals.coverage.is_complete() {
             self.pen.plain(

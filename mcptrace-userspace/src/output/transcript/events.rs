@@ -44,6 +44,11 @@ impl Renderer {
             }
             Record::Fragment(fragment) => self.piece_in_memory(entry.seq, fragment),
             Record::Http(http) => self.http(within(&http.session), http),
+            Record::HttpError(_)
+            | Record::Endpoint(_)
+            | Record::TlsFailure(_)
+            | Record::Log(_)
+            | Record::ClockStep(_) => {}
             Record::Close(close) => self.stream_closed(within(&close.session), close),
             Record::Gap(gap) => self.gap(within(&gap.session), gap),
             Record::Message(_) | Record::Activity(_) | Record::Summary(_) => {}
@@ -191,10 +196,10 @@ impl Renderer {
     }
 
     fn gap(&mut self, lead: Lead, gap: &Gap) {
-        self.totals.coverage.add(&gap.reason);
+        self.totals.coverage.add(gap.reason.clone());
         self.totals.lost = self.totals.lost.saturating_add(gap.bytes.unwrap_or(0));
         let facts = [
-            Some(self.name(&gap.reason)),
+            Some(self.name(gap.reason.as_str())),
             gap.bytes.map(|bytes| text::count(bytes, "byte")),
             gap.pid.map(|pid| self.process(Some(pid))),
             gap.peer.as_ref().map(|peer| format!("peer {}", self.name(peer))),

@@ -107,7 +107,7 @@ fn captured_text_cannot_drive_the_terminal() {
         records![
             Message { session: Some("\x1b[2J".into()), ..call(0, 1, r"\u001b]0;x\u0007\u202e\n") },
             Noise::default().with_bytes("\x1b[31m\u{9b}\r\u{2066}".into()),
-            crate::evidence::Gap::new("\x1b", "\x1b"),
+            crate::evidence::Gap::new("\x1b".into(), "\x1b"),
         ]
     };
     let plain = render(Options::default(), hostile()).concat();

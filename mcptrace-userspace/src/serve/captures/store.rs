@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::analysis::envelope::Context;
-use crate::evidence::{Summary, Time};
+use crate::evidence::{GapReason, Summary, Time};
 use crate::serve::changes::{Change, Changes};
 use crate::serve::data::{self, DataDir};
 
@@ -63,12 +63,13 @@ impl Capture {
         }
         if self.state.is_active() {
             context.partial(
-                "capture_running",
+                GapReason::CaptureRunning,
                 format!("capture {} has not ended, so more may come", self.id),
             );
         }
         if let Some(error) = &self.error {
-            context.partial("capture_failed", format!("capture {} failed: {error}", self.id));
+            context
+                .partial(GapReason::CaptureFailed, format!("capture {} failed: {error}", self.id));
         }
     }
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{Call, Effect, Tool, object, page, rows};
 use crate::analysis::envelope::{Context, Envelope};
+use crate::evidence::GapReason;
 use crate::serve::captures::store::{Capture, State};
 use crate::serve::captures::{Job, Target, wait_until};
 use crate::serve::reply::{self, Reply};
@@ -223,7 +224,7 @@ fn list(call: &mut Call, arguments: List) -> anyhow::Result<Reply> {
         for folder in captures.folders()? {
             match folder.load() {
                 Ok(capture) => found.push(capture),
-                Err(error) => context.partial("unreadable_capture", format!("{error:#}")),
+                Err(error) => context.partial(GapReason::UnreadableCapture, format!("{error:#}")),
             }
         }
     }

@@ -14,7 +14,7 @@ use super::connections::{Connections, Place};
 use super::link::Link;
 use super::outbox::Item;
 use super::processes::Processes;
-use crate::evidence::{Gap, Record, Sink};
+use crate::evidence::{Gap, GapReason, Record, Sink};
 
 pub type Key = u64;
 
@@ -161,8 +161,11 @@ fn pass_gap(mut item: Item, sink: &mut dyn Sink) -> io::Result<Option<Item>> {
     match item.record_mut() {
         Some(Record::Gap(gap))
             if !matches!(
-                gap.reason.as_str(),
-                "splice" | "output_not_piped" | "hpack_unknown" | "unknown_encoding"
+                gap.reason,
+                GapReason::Splice
+                    | GapReason::OutputNotPiped
+                    | GapReason::HpackUnknown
+                    | GapReason::UnknownEncoding
             ) =>
         {
             sink.put(Gap { time, ..std::mem::take(gap) }.into()).map(|()| None)
@@ -173,5 +176,5 @@ fn pass_gap(mut item: Item, sink: &mut dyn Sink) -> io::Result<Option<Item>> {
 
 fn dropped_gap(bytes: u64) -> Gap {
     let detail = "a stream said more before its first MCP message than is held for one that may be something else";
-    Gap { bytes: Some(bytes), ..Gap::new("held_limit", detail) }
+    Gap { bytes: Some(bytes), ..Gap::new(GapReason::HeldLimit, detail) }
 }

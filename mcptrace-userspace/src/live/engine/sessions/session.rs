@@ -8,7 +8,7 @@ use foldhash::fast::FixedState;
 
 use super::Context;
 use super::web::Identity;
-use crate::evidence::{self, Direction, End, Gap, Message, Missing, Record, Transport};
+use crate::evidence::{self, Direction, End, Gap, GapReason, Message, Missing, Record, Transport};
 use crate::live::engine::connections::{Connections, Place};
 use crate::live::engine::held::Held;
 use crate::live::engine::outbox::{Body, Item};
@@ -219,7 +219,7 @@ impl Session {
                     && !std::mem::replace(&mut self.joined_late, true)
                 {
                     let gap = Gap::new(
-                        "mid_message",
+                        GapReason::MidMessage,
                         "the capture began, or resumed, in the middle of a message",
                     );
                     self.put(
@@ -232,14 +232,15 @@ impl Session {
                     (time, session, sender, direction);
             }
             Record::Gap(gap)
-                if gap.reason == "hpack_unknown"
+                if gap.reason == GapReason::HpackUnknown
                     && std::mem::replace(&mut self.joined_late, true) =>
             {
                 return Ok(());
             }
             // The last program of a pipeline reads replies, and owes none.
             Record::Gap(gap)
-                if gap.reason == "output_not_piped" && direction == Some(Direction::ToClient) =>
+                if gap.reason == GapReason::OutputNotPiped
+                    && direction == Some(Direction::ToClient) =>
             {
                 return Ok(());
             }
