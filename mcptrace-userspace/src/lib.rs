@@ -30,7 +30,9 @@ mod output;
 #[cfg(live)]
 mod procfs;
 mod protocol;
+mod schema;
 mod serve;
+mod units;
 
 // Without it, a build for the fuzzers compiles only what they reach.
 #[cfg(not(fuzzing))]

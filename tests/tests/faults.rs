@@ -11,7 +11,7 @@ const FAULTS: &[(&str, &[&str], &[&str])] = &[
     ("bom", &["MALFORMED", "\"done\"", "starts with a byte-order mark"], &["bom"]),
     (
         "prefix",
-        &["noise from python", "\"working...\"", "\"done\"", "other text before it"],
+        &["noise from faults.py", "\"working...\"", "\"done\"", "other text before it"],
         &["noise", "noise_before"],
     ),
     ("no-newline", &["\"done\"", "is unterminated"], &["unterminated"]),
@@ -33,7 +33,7 @@ const FAULTS: &[(&str, &[&str], &[&str])] = &[
     ("surrogate", &["lone surrogate", "\\udcaf at byte 68"], &["lone_surrogate"]),
     (
         "half",
-        &["fragment from python", "40 B with no end", "exited with status 3"],
+        &["fragment from faults.py", "40 B with no end", "exited with status 3"],
         &["fragment", "unanswered"],
     ),
     ("is-error", &["TOOL ERROR", "\"done\""], &["tool_error"]),

@@ -14,14 +14,12 @@ pub struct Citation {
 }
 
 /// The rows that were asked for. By default, all.
-#[derive(Clone, Copy, Debug, Default, clap::Args, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, schemars::JsonSchema, Deserialize)]
 #[serde(default)]
 pub struct Page {
     /// Skip this many rows
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     pub offset: usize,
     /// Give at most this many rows
-    #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
 }
 

@@ -10,6 +10,7 @@ pub mod findings;
 pub mod fixture;
 mod follow;
 pub mod inputs;
+pub mod names;
 pub mod recent;
 pub mod secrets;
 pub mod show;

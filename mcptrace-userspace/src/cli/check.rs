@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::flags::Flags;
 use crate::analysis::findings::{Level, Query, check, reaches};
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
@@ -16,7 +17,7 @@ pub struct Args {
     #[arg(required = true, value_name = "EVIDENCE")]
     evidence: Vec<PathBuf>,
     /// Exit with status 1 only for a finding at least this grave
-    #[arg(long, value_name = "SEVERITY", default_value = "low")]
+    #[arg(long, value_name = "SEVERITY", default_value = "low", value_parser = super::flags::choice::<Level>())]
     fail_on: Level,
     /// Print the result as JSON
     #[arg(long)]
@@ -25,7 +26,7 @@ pub struct Args {
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]
-    query: Query,
+    query: Flags<Query>,
 }
 
 const EXAMPLES: &str = "\

@@ -4,6 +4,7 @@ use std::io::Cursor;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use super::flags::Flags;
 use crate::analysis::compare::compare;
 use crate::analysis::envelope::{Envelope, Page};
 use crate::analysis::inputs::Input;
@@ -38,7 +39,7 @@ pub struct Args {
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]
-    page: Page,
+    page: Flags<Page>,
 }
 
 const EXAMPLES: &str = "\
@@ -57,7 +58,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let comparison = compare(live, dumps, Masker { reveal: args.reveal })?;
     let status = ExitCode::from(u8::from(comparison.found_something()));
     let all = args.all || args.page.offset > 0 || args.page.limit.is_some();
-    let result = Envelope::list(comparison.rows, args.page, comparison.context);
+    let result = Envelope::list(comparison.rows, *args.page, comparison.context);
     print::result(&result, args.json, |out| output::compare::write(&result.data, all, out))?;
     Ok(status)
 }

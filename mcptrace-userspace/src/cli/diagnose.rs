@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::destination::{Destination, OutputArgs, Screen};
+use super::flags::Flags;
 use super::live::{CaptureArgs, TargetArgs};
 use super::remote::RemoteArgs;
 use super::tracing::Plan;
@@ -30,10 +31,10 @@ pub struct Args {
     #[command(flatten)]
     target: TargetArgs,
     /// Stop after this long; 0 means when stopped [default: 30s for --pid]
-    #[arg(long, value_name = "TIME", value_parser = super::args::duration)]
+    #[arg(long, value_name = "TIME", value_parser = crate::units::duration)]
     duration: Option<Duration>,
     #[command(flatten)]
-    query: Query,
+    query: Flags<Query>,
     /// Keep the evidence in this file (mode 0600; it holds secrets as they were)
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -74,7 +75,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         capture: &args.capture,
         remote: &args.remote,
         duration: args.duration.or(args.target.command.is_empty().then_some(DEFAULT_DURATION)),
-        slow: Some(args.query.slow()?.unwrap_or(DEFAULT_SLOW)),
+        slow: Some(args.query.slow().unwrap_or(DEFAULT_SLOW)),
         dns: !args.query.no_dns,
     };
     plan.status(watch(&plan, &args, masker))

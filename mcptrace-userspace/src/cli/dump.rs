@@ -9,9 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::args::{LimitArgs, size};
+use super::args::LimitArgs;
 use super::destination::{Destination, OutputArgs, Screen};
 use crate::dump::{Input, Options, Scan, Split, Symbols};
+use crate::units::size;
 
 /// Recover MCP messages from memory images, core files or running processes
 ///

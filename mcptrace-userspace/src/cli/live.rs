@@ -3,13 +3,14 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::args::{LimitArgs, size};
+use super::args::LimitArgs;
 use super::destination::{Destination, OutputArgs, Screen};
 use super::remote::RemoteArgs;
 use super::rotation::RotationArgs;
 use super::tracing::{self, Plan};
 use crate::analysis::diagnosis::DEFAULT_SLOW;
 use crate::evidence::Count;
+use crate::units::size;
 
 /// Show the MCP traffic of running processes, through eBPF (Linux, as root)
 #[derive(clap::Args)]
@@ -21,13 +22,13 @@ pub struct Args {
     #[arg(long, group = "target")]
     all: bool,
     /// Stop after this long, such as 30s or 5m
-    #[arg(long, value_name = "TIME", value_parser = super::args::duration)]
+    #[arg(long, value_name = "TIME", value_parser = crate::units::duration)]
     duration: Option<Duration>,
     /// Also show the files, programs, connections and slow calls under each MCP call
     #[arg(long, conflicts_with = "all")]
     activity: bool,
     /// With --activity: a system call that takes this long is slow [default: 500ms]
-    #[arg(long, value_name = "TIME", value_parser = super::args::duration, requires = "activity")]
+    #[arg(long, value_name = "TIME", value_parser = crate::units::duration, requires = "activity")]
     slow: Option<Duration>,
     /// With --activity: do not read DNS questions and answers
     #[arg(long, requires = "activity")]

@@ -9,6 +9,7 @@ mod diagnose;
 mod doctor;
 mod dump;
 mod export;
+mod flags;
 mod generate;
 mod live;
 mod ps;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::dump::show_progress;
+use super::flags::Flags;
 use crate::analysis::envelope::{Context, Envelope, Page};
 use crate::analysis::secrets::Masker;
 use crate::dump::processes::{self, Row};
@@ -37,7 +38,7 @@ pub struct Args {
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]
-    page: Page,
+    page: Flags<Page>,
 }
 
 const EXAMPLES: &str = "\
@@ -70,7 +71,7 @@ fn of_image(file: PathBuf, args: &Args) -> anyhow::Result<()> {
     for row in &mut rows {
         row.process.cmdline = Masker { reveal: args.reveal }.command(&row.process.cmdline);
     }
-    let result = Envelope::list(rows, args.page, context);
+    let result = Envelope::list(rows, *args.page, context);
     print::result(&result, args.json, |out| image_table(&result.data, out))
 }
 
@@ -124,7 +125,7 @@ fn of_host(args: &Args) -> anyhow::Result<()> {
     for row in &mut rows {
         row.process.cmdline = Masker { reveal: args.reveal }.command(&row.process.cmdline);
     }
-    let result = Envelope::list(rows, args.page, context);
+    let result = Envelope::list(rows, *args.page, context);
     print::result(&result, args.json, |out| host_table(&result.data, out))
 }
 

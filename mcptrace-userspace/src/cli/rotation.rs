@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::args::size;
+use crate::units::size;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct RotationArgs {

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
+use super::flags::Flags;
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
 use crate::analysis::show::{self, Query};
@@ -24,7 +25,7 @@ pub struct Args {
     #[arg(short, long)]
     numbers: bool,
     /// Print the message, or other record, with this seq in full
-    #[arg(long, value_name = "N", conflicts_with_all = ["Filter", "Page"])]
+    #[arg(long, value_name = "N", conflicts_with = super::flags::QUERY)]
     seq: Option<u64>,
     /// With --seq: do not indent. With --reveal too, a file or pipe gets the exact bytes
     #[arg(long, requires = "seq", conflicts_with = "json")]
@@ -39,7 +40,7 @@ pub struct Args {
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]
-    query: Query,
+    query: Flags<Query>,
 }
 
 const EXAMPLES: &str = "\

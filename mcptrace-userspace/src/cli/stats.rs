@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::flags::Flags;
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
 use crate::analysis::stats::{Query, stats};
@@ -22,7 +23,7 @@ pub struct Args {
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]
-    query: Query,
+    query: Flags<Query>,
 }
 
 const EXAMPLES: &str = "\

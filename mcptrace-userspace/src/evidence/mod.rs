@@ -7,6 +7,7 @@ mod gap;
 mod http;
 mod lines;
 pub mod memory;
+pub mod names;
 mod reader;
 mod record;
 mod value;

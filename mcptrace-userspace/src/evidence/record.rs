@@ -235,6 +235,8 @@ pub struct Session {
 pub struct End {
     pub pid: Option<u32>,
     pub comm: Option<String>,
+    /// The package, script or program that it runs.
+    pub program: Option<String>,
     /// `host:port`, for TCP.
     pub address: Option<String>,
     /// The name and version that it gives in the protocol.

@@ -61,7 +61,7 @@ pub struct Config {
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Limits")]
     pub max_workers: u16,
     /// The longest capture
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration, help_heading = "Limits")]
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = crate::units::duration, help_heading = "Limits")]
     pub max_duration: Duration,
     /// The most evidence of one capture
     #[arg(long, value_name = "SIZE", default_value = "512MiB", help_heading = "Limits")]

@@ -23,10 +23,9 @@ use crate::protocol::{Id, Kind, json};
     Ord,
     Serialize,
     Deserialize,
-    clap::ValueEnum,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
 pub enum Outcome {
     Ok,
     ToolError,
@@ -212,10 +211,9 @@ impl Call {
         self.name.as_deref().filter(|_| self.is("tools/call"))
     }
 
-    /// The name that the server gives itself, or else its address or its program.
+    /// The name that the server gives itself, or else its package, script or address.
     pub fn server(&self) -> Option<&str> {
-        let server = &self.ends.as_ref()?.server;
-        server.name.as_deref().or(server.address.as_deref()).or(server.comm.as_deref())
+        self.ends.as_ref()?.server.label()
     }
 
     /// From the first request to the answer.

@@ -7,16 +7,15 @@ mod open;
 mod tests;
 mod walk;
 
-use std::sync::Arc;
-
 use call::Pause;
 pub use call::{Call, Ending, Outcome};
 use open::{Key, Open, by_age};
 pub use walk::{Visitor, walk};
 
+use super::names::Names;
 use super::recent::Recent;
 use crate::evidence::{
-    self, Close, Direction, Entry, Http, Message, Record, Session, SessionId, Time, Transport,
+    self, Close, Direction, Entry, Http, Message, Record, SessionId, Time, Transport,
 };
 use crate::protocol::{Id, Kind, json};
 
@@ -70,7 +69,7 @@ pub struct Calls {
     ended: Vec<Call>,
     /// For an id that is no longer open: its reply's `seq`, or `None` if it ended with no reply.
     closed: Recent<u64, Option<u64>, 8192>,
-    sessions: Recent<SessionId, Arc<Session>, 16384>,
+    names: Names,
     parents: Recent<u32, u32, 16384>,
     /// The `seq` of the latest gap, by session.
     gaps: Recent<Option<SessionId>, u64, 16384>,
@@ -85,11 +84,9 @@ impl Calls {
     pub fn add(&mut self, entry: &Entry) -> Step<'_> {
         let seq = entry.seq;
         self.latest = self.latest.max(time_of(&entry.record));
+        self.names.observe(&entry.record);
         match &entry.record {
             Record::Message(message) => return self.message(seq, message),
-            Record::Session(session) => {
-                self.sessions.put(session.session.clone(), Arc::new(session.clone()))
-            }
             Record::Process(process) => {
                 self.found.add_peers(process.pid, &process.peers);
                 process.ppid.into_iter().for_each(|parent| self.parents.put(process.pid, parent));
@@ -107,7 +104,7 @@ impl Calls {
             // Files joined with `cat` each have their own sessions and ids.
             Record::Header(_) => {
                 self.finish();
-                (self.closed, self.sessions, self.gaps) = Default::default();
+                (self.closed, self.names, self.gaps) = Default::default();
             }
             _ => {}
         }
@@ -387,7 +384,7 @@ impl Calls {
     }
 
     fn end(&mut self, mut call: Call) -> &Call {
-        call.ends = call.session.as_ref().and_then(|id| self.sessions.get_mut(id)).cloned();
+        call.ends = call.session.as_ref().and_then(|id| self.names.session(id)).cloned();
         call.allow_fallback();
         self.ended.push(call);
         &self.ended[self.ended.len() - 1]

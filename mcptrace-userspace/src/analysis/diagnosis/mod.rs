@@ -20,13 +20,13 @@ use super::calls::{self, Call, Step, Visitor};
 use super::envelope::Envelope;
 use super::inputs::Input;
 use super::secrets::Masker;
-use super::show::parse_duration;
 use crate::evidence::activity::{Activity, Op, from_milliseconds, milliseconds};
 use crate::evidence::{Entry, GapReason, Record};
+use crate::units::Span;
 
 pub const DEFAULT_SLOW: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, schemars::JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Focus {
     Files,
@@ -35,23 +35,20 @@ pub enum Focus {
     Freeze,
 }
 
-#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[derive(Clone, Debug, Default, schemars::JsonSchema, Deserialize)]
 #[serde(default)]
 pub struct Query {
     /// Make only these diagnoses
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub focus: Vec<Focus>,
     /// A system call that takes this long is slow [default: 500ms, or what the evidence was taken with]
-    #[arg(long, value_name = "TIME")]
-    pub slow: Option<String>,
+    pub slow: Option<Span>,
     /// Do not read DNS questions and answers
-    #[arg(long)]
     pub no_dns: bool,
 }
 
 impl Query {
-    pub fn slow(&self) -> anyhow::Result<Option<Duration>> {
-        self.slow.as_deref().map(parse_duration).transpose()
+    pub fn slow(&self) -> Option<Duration> {
+        self.slow.as_ref().map(|span| span.duration)
     }
 
     fn wants(&self, focus: Focus) -> bool {
@@ -93,7 +90,7 @@ pub fn diagnose(
         "{} holds no activity; capture it with \"mcptrace diagnose -o\" or \"mcptrace live --activity -o\"",
         input.name()
     );
-    let slow = query.slow()?.or(recorded).unwrap_or(DEFAULT_SLOW);
+    let slow = query.slow().or(recorded).unwrap_or(DEFAULT_SLOW);
     let mut tables = Tables {
         query,
         masker,

@@ -22,13 +22,11 @@ use super::inputs::Input;
 use super::secrets::Masker;
 use crate::evidence::{Entry, GapReason, Message, Record, Source};
 
-#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[derive(Clone, Debug, Default, schemars::JsonSchema, Deserialize)]
 #[serde(default)]
 pub struct Query {
     /// Leave out these rules
-    #[arg(long, value_name = "RULE", value_delimiter = ',')]
     pub ignore: Vec<Rule>,
-    #[command(flatten)]
     #[serde(flatten)]
     pub page: Page,
 }
@@ -51,11 +49,7 @@ pub fn check(
 
 /// Whether a result has a finding this grave, on any of its pages.
 pub fn reaches(result: &Envelope<Vec<Finding>>, severity: Level) -> bool {
-    let worst = result
-        .context
-        .scope
-        .get("worst")
-        .and_then(|worst| clap::ValueEnum::from_str(worst.as_str()?, false).ok());
+    let worst = result.context.scope.get("worst").and_then(|worst| Level::deserialize(worst).ok());
     worst >= Some(severity)
 }
 

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::Fault;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Low,
@@ -20,12 +22,15 @@ impl Level {
 
 macro_rules! rules {
     ($($rule:ident = $name:literal, $severity:ident, $advice:expr;)+) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
         pub enum Rule {
-            $(#[serde(rename = $name)] #[value(name = $name)] $rule,)+
+            $(#[serde(rename = $name)] $rule,)+
         }
 
         impl Rule {
+            #[cfg(test)]
+            pub const ALL: &[Self] = &[$(Self::$rule,)+];
+
             pub fn as_str(self) -> &'static str {
                 match self { $(Self::$rule => $name,)+ }
             }
@@ -83,7 +88,7 @@ impl From<&Fault> for Rule {
     /// A fault's code is its rule's name.
     fn from(fault: &Fault) -> Self {
         let known = !matches!(fault, Fault::Other(_));
-        clap::ValueEnum::from_str(fault.as_str(), false)
+        serde_json::from_value(fault.as_str().into())
             .ok()
             .filter(|_| known)
             .unwrap_or(Self::UnknownFault)

@@ -17,9 +17,8 @@ pub struct Server {
 
 impl Server {
     pub fn describe(&self, masker: Masker) -> String {
-        let end = &self.session.server;
-        let name = end.name.as_ref().or(end.address.as_ref()).or(end.comm.as_ref());
-        let name = name.map_or("the server".into(), |name| quote(name, masker));
+        let name =
+            self.session.server.label().map_or("the server".into(), |name| quote(name, masker));
         format!("{name} ({})", quote(&*self.session.session, masker))
     }
 

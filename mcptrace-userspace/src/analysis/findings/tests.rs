@@ -393,7 +393,7 @@ fn descriptions() {
 fn every_rule_is_documented() {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/findings.md"))
         .unwrap();
-    for rule in <Rule as clap::ValueEnum>::value_variants() {
+    for rule in Rule::ALL {
         assert!(
             page.contains(&format!("| `{}` | {} |", rule.as_str(), rule.severity().as_str())),
             "{rule:?}"

@@ -1,7 +1,5 @@
 //! Which calls and records a person asked for.
 
-use std::time::Duration;
-
 use anyhow::Context as _;
 use jiff::civil;
 use jiff::tz::TimeZone;
@@ -12,44 +10,33 @@ use crate::analysis::calls::{Call, Outcome, time_of};
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::{Masker, readable};
 use crate::evidence::{Record, SessionId, Time};
+use crate::units::Span;
 
 /// A call must pass each filter that is given, by any one of its values.
-#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
-#[command(next_help_heading = "Filters")]
+#[derive(Clone, Debug, Default, PartialEq, schemars::JsonSchema, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Filter {
     /// Only these sessions, such as s1
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub session: Vec<String>,
     /// Only what these processes sent, received, relayed or held
-    #[arg(long, value_name = "PID", value_delimiter = ',')]
     pub pid: Vec<u32>,
     /// Only these methods, such as tools/call
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub method: Vec<String>,
     /// Only calls of these tools
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub tool: Vec<String>,
-    /// Only these ids; 7 also finds "7"
-    #[arg(long, value_name = "ID", value_delimiter = ',', allow_negative_numbers = true)]
+    /// Only these JSON-RPC ids, each given as text; 7 finds both 7 and "7"
     pub id: Vec<String>,
-    /// Only calls that ended so
-    #[arg(long, value_name = "OUTCOME", value_delimiter = ',')]
+    /// Only calls with these outcomes
     pub outcome: Vec<Outcome>,
     /// Only calls that got an error of any kind, or a malformed reply
-    #[arg(long)]
     pub failed: bool,
     /// Only calls begun at or after this time: RFC 3339, a local date and time, or a local time on the capture's first day
-    #[arg(long, value_name = "TIME")]
     pub since: Option<String>,
     /// Only calls begun before this time
-    #[arg(long, value_name = "TIME")]
     pub until: Option<String>,
     /// Only calls that took, or waited, at least this long, such as 500ms
-    #[arg(long, value_name = "DURATION")]
-    pub min_latency: Option<String>,
-    /// Only calls with this text in a message, in either case
-    #[arg(long, value_name = "TEXT")]
+    pub min_latency: Option<Span>,
+    /// Only calls with this text in a message; case-insensitive
     pub text: Option<String>,
 }
 
@@ -67,18 +54,11 @@ impl Filter {
         Ok(Matcher {
             since: time(&self.since)?,
             until: time(&self.until)?,
-            min_latency: self.min_latency.as_deref().map(parse_duration).transpose()?,
             text: self.text.as_deref().map(text_pattern).transpose()?,
             filter: self.clone(),
             masker,
         })
     }
-}
-
-pub fn parse_duration(text: &str) -> anyhow::Result<Duration> {
-    humantime::parse_duration(text).ok().with_context(|| {
-        format!("\"{text}\" is not a duration; give one such as 500ms, 30s or 5min")
-    })
 }
 
 fn parse_time(text: &str, start: Option<Time>) -> anyhow::Result<Time> {
@@ -125,7 +105,6 @@ pub struct Matcher {
     filter: Filter,
     since: Option<Time>,
     until: Option<Time>,
-    min_latency: Option<Duration>,
     text: Option<Regex>,
 }
 
@@ -149,8 +128,8 @@ impl Matcher {
     pub fn accepts(&self, call: &Call) -> bool {
         allows(&self.filter.outcome, |outcome| call.outcome == Some(*outcome))
             && (!self.filter.failed || call.outcome.is_some_and(Outcome::is_failure))
-            && self.min_latency.is_none_or(|least| {
-                call.latency().or(call.waited).is_some_and(|took| took >= least)
+            && self.filter.min_latency.as_ref().is_none_or(|least| {
+                call.latency().or(call.waited).is_some_and(|took| took >= least.duration)
             })
     }
 

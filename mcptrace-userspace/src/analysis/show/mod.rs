@@ -9,7 +9,7 @@ use anyhow::bail;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-pub use filter::{Filter, Matcher, parse_duration};
+pub use filter::{Filter, Matcher};
 pub use select::{Item, select};
 
 use super::calls::{Call, Outcome};
@@ -21,13 +21,11 @@ use crate::protocol::{Fault, Id, Kind, json};
 
 const EXCERPT: usize = 240;
 
-#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[derive(Clone, Debug, Default, schemars::JsonSchema, Deserialize)]
 #[serde(default)]
 pub struct Query {
-    #[command(flatten)]
     #[serde(flatten)]
     pub page: Page,
-    #[command(flatten)]
     #[serde(flatten)]
     pub filter: Filter,
 }

@@ -19,19 +19,19 @@ use super::calls::{Call, Outcome, Step, Visitor, walk};
 use super::envelope::{Context, Envelope, Page};
 use super::inputs::Input;
 use super::secrets::Masker;
-use super::show::{Filter, Matcher, parse_duration};
+use super::show::{Filter, Matcher};
 use crate::evidence::{Entry, GapReason, Record, Time};
+use crate::units::Span;
 
-const MAX_GROUPS: usize = 10_000;
+pub const MAX_GROUPS: usize = 10_000;
 /// The distinct latencies and sizes that all groups may hold; likewise the values behind distinct counts.
 /// It is enough for the percentiles of a million messages to be exact.
 const MAX_VALUES: usize = 550_000;
 /// The bits that are kept of each value: all, then fewer each time that too many are held.
 const PRECISION: [u32; 4] = [64, 11, 8, 5];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
 pub enum Field {
     Method,
     Tool,
@@ -43,7 +43,7 @@ pub enum Field {
     ErrorCode,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sort {
     #[default]
@@ -53,31 +53,23 @@ pub enum Sort {
     Size,
 }
 
-#[derive(Clone, Debug, Default, clap::Args, Deserialize)]
+#[derive(Clone, Debug, Default, schemars::JsonSchema, Deserialize)]
 #[serde(default)]
 pub struct Query {
     /// Group by these; pid is the server's [default: the tool calls, by tool]
-    #[arg(long, value_name = "FIELD", value_delimiter = ',')]
     pub group_by: Vec<Field>,
     /// Also group by when a call began, in steps such as 1min
-    #[arg(long, value_name = "DURATION")]
-    pub bucket: Option<String>,
+    pub bucket: Option<Span>,
     /// Count the distinct values of these in each group
-    #[arg(long, value_name = "FIELD", value_delimiter = ',')]
     pub distinct: Vec<Field>,
-    /// Put the greatest first; latency is by p95, and size by sum
-    #[arg(long, value_name = "BY", default_value = "count")]
+    /// Put the greatest first; latency is by p95, and size by sum [default: count]
     pub sort: Sort,
     /// Keep only the first K groups
-    #[arg(long, value_name = "K")]
     pub top: Option<usize>,
     /// The most groups to hold [default: 10000]
-    #[arg(long, value_name = "N")]
     pub max_groups: Option<usize>,
-    #[command(flatten)]
     #[serde(flatten)]
     pub page: Page,
-    #[command(flatten)]
     #[serde(flatten)]
     pub filter: Filter,
 }
@@ -124,9 +116,7 @@ enum Cell<'a> {
 
 impl Field {
     fn name(self) -> String {
-        clap::ValueEnum::to_possible_value(&self)
-            .map(|value| value.get_name().into())
-            .unwrap_or_default()
+        serde_json::json!(self).as_str().unwrap_or_default().into()
     }
 
     fn of<'a>(self, input: &'a Input, call: &'a Call) -> Option<Cell<'a>> {
@@ -180,7 +170,7 @@ pub struct Stats<'a> {
 
 impl<'a> Stats<'a> {
     pub fn new(query: &'a Query, masker: Masker, inputs: usize) -> anyhow::Result<Self> {
-        let bucket = query.bucket.as_deref().map(parse_duration).transpose()?;
+        let bucket = query.bucket.as_ref().map(|span| span.duration);
         ensure!(
             bucket.is_none_or(|bucket| !bucket.is_zero()),
             "a bucket cannot be empty; give one such as 1min"

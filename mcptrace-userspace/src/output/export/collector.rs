@@ -11,7 +11,6 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::otlp::{self, BATCH, Span};
-use crate::analysis::show::parse_duration;
 use crate::output::print::say;
 use crate::protocol::json;
 
@@ -29,7 +28,7 @@ pub struct Collector {
     #[arg(long, value_name = "URL", conflicts_with = "output")]
     pub endpoint: Option<String>,
     /// How long to retry one batch
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = crate::units::duration)]
     retry_for: Duration,
     /// The spans that may wait. Past it, those from standard input are dropped and counted
     #[arg(long, value_name = "SPANS", default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]

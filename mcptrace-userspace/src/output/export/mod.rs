@@ -20,7 +20,7 @@ use crate::evidence::{Message, Time};
 /// The characters of captured text in one field.
 const EXCERPT: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, schemars::JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     /// OpenTelemetry spans, one a call, as lines of OTLP JSON

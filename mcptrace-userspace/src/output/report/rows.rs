@@ -293,7 +293,9 @@ impl Rows {
     }
 
     fn end(&self, end: &End) -> String {
-        let process = end.pid.map(|pid| format!("{}[{pid}]", end.comm.as_deref().unwrap_or("pid")));
+        let process = end.pid.map(|pid| {
+            format!("{}[{pid}]", end.program.as_deref().or(end.comm.as_deref()).unwrap_or("pid"))
+        });
         let words = [&end.name, &end.version, &process, &end.address].into_iter().flatten();
         words.map(|word| self.word(word)).collect::<Vec<_>>().join(" ")
     }

@@ -6,6 +6,7 @@ use super::Renderer;
 use super::messages::EXCERPT;
 use super::pen::{Lead, Tone};
 use crate::analysis::calls::time_of;
+use crate::evidence::names::program;
 use crate::evidence::{
     Close, Direction, End, Entry, Fragment, Gap, Http, Missing, Process, ProcessEvent, Record,
     Role, Session, SessionId,
@@ -16,8 +17,10 @@ use crate::output::text;
 #[derive(Default)]
 pub struct Known {
     comm: Option<String>,
+    /// Its package, script or program, which says more than `comm` does.
+    program: Option<String>,
     /// Set for an end of a session. Only these have their exits shown: a server may run thousands of helpers.
-    session: Option<SessionId>,
+    session: Option<(SessionId, Role)>,
 }
 
 impl Renderer {
@@ -59,13 +62,20 @@ impl Renderer {
         if !process.comm.is_empty() {
             self.processes.or_default(&process.pid).comm = Some(self.name(&process.comm));
         }
+        if let Some(program) = program(&process.cmdline) {
+            self.processes.or_default(&process.pid).program = Some(self.name(&program));
+        }
     }
 
-    /// Such as `python[4250]`.
+    /// Such as `weather.py[4250]`.
     pub(super) fn process(&self, pid: Option<u32>) -> String {
         let Some(pid) = pid else { return "an unknown process".into() };
-        match self.processes.get(&pid).and_then(|known| known.comm.as_ref()) {
-            Some(comm) => format!("{comm}[{pid}]"),
+        match self
+            .processes
+            .get(&pid)
+            .and_then(|known| known.program.as_ref().or(known.comm.as_ref()))
+        {
+            Some(name) => format!("{name}[{pid}]"),
             None => format!("pid {pid}"),
         }
     }
@@ -75,7 +85,7 @@ impl Renderer {
         if process.event != Some(ProcessEvent::Exit) {
             return;
         }
-        let Some(session) =
+        let Some((session, role)) =
             self.processes.get_mut(&process.pid).and_then(|known| known.session.take())
         else {
             return;
@@ -83,17 +93,19 @@ impl Renderer {
         let tone = if process.exit_code == Some(0) { Tone::Quiet } else { Tone::Warning };
         let how = crate::analysis::faults::exit(process);
         let name = self.process(Some(process.pid));
+        // A client may have many sessions, and its exit under the name of one would read as that server's.
+        let session = Some(&*session).filter(|_| role == Role::Server);
         self.pen.line(
-            Lead { session: Some(&session), ..lead },
+            Lead { session, ..lead },
             "--",
             tone,
-            format_args!("{name} {how}"),
+            format_args!("the {role} {name} {how}"),
         );
     }
 
     fn session(&mut self, seq: u64, session: &Session) {
-        let [client, server] =
-            [&session.client, &session.server].map(|end| self.end(&session.session, end));
+        let [client, server] = [(&session.client, Role::Client), (&session.server, Role::Server)]
+            .map(|(end, role)| self.end(&session.session, end, role));
         let transport = session.transport.as_ref().map_or("?", |transport| transport.as_str());
         let tls = if session.tls { "+tls" } else { "" };
         let product = [&session.server.name, &session.server.version].into_iter().flatten();
@@ -117,12 +129,18 @@ impl Renderer {
         }
     }
 
-    fn end(&mut self, session: &SessionId, end: &End) -> String {
+    fn end(&mut self, session: &SessionId, end: &End, role: Role) -> String {
         let address = end.address.as_ref().map(|address| self.name(address));
         let Some(pid) = end.pid else { return address.unwrap_or("?".into()) };
-        let comm = end.comm.as_ref().map(|comm| self.name(comm));
+        let [comm, program] =
+            [&end.comm, &end.program].map(|name| name.as_ref().map(|name| self.name(name)));
         let known = self.processes.or_default(&pid);
-        (known.comm, known.session) = (comm.or(known.comm.take()), Some(session.clone()));
+        (known.comm, known.program) =
+            (comm.or(known.comm.take()), program.or(known.program.take()));
+        // A bridge is both, and its exit matters most to the session that it serves.
+        if role == Role::Server || !matches!(known.session, Some((_, Role::Server))) {
+            known.session = Some((session.clone(), role));
+        }
         [Some(self.process(end.pid)), address].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 

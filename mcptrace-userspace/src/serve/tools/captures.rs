@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Call, Effect, Tool, object, page, rows};
-use crate::analysis::envelope::{Context, Envelope};
+use super::{Call, Effect, Tool, bounded, object, rows};
+use crate::analysis::envelope::{Context, Envelope, Page};
 use crate::evidence::GapReason;
 use crate::serve::captures::store::{Capture, State};
 use crate::serve::captures::{Job, Target, wait_until};
@@ -199,8 +199,8 @@ struct List {
     wait_until: Option<Until>,
     /// The longest wait: by default 30, at most 50. The capture is returned either way.
     wait_seconds: Option<u64>,
-    offset: Option<usize>,
-    limit: Option<usize>,
+    #[serde(flatten)]
+    page: Page,
 }
 
 fn list(call: &mut Call, arguments: List) -> anyhow::Result<Reply> {
@@ -228,7 +228,7 @@ fn list(call: &mut Call, arguments: List) -> anyhow::Result<Reply> {
             }
         }
     }
-    Ok(call.list(Envelope::list(found, page(arguments.offset, arguments.limit), context)))
+    Ok(call.list(Envelope::list(found, bounded(arguments.page), context)))
 }
 
 #[derive(Deserialize, JsonSchema)]

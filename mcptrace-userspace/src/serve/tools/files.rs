@@ -4,13 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
-use super::queries::query;
 use super::{Call, Effect, Tool, object};
 use crate::analysis::envelope::Context;
-use crate::output::{export, report};
+use crate::output::export::{self, Format};
+use crate::output::report;
 use crate::serve::data;
 use crate::serve::reply::{self, Reply};
 
@@ -49,15 +49,6 @@ fn report(call: &mut Call, Report { inputs: names }: Report) -> anyhow::Result<R
     store(call, "html", |out| report::write(&mut inputs, comparison, masker, out))
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[schemars(inline)]
-enum Format {
-    Otlp,
-    Timesketch,
-    Csv,
-}
-
 #[derive(Deserialize, JsonSchema)]
 struct Export {
     /// Capture ids, or paths of evidence files or memory images.
@@ -72,7 +63,7 @@ fn export(call: &mut Call, Export { inputs, format }: Export) -> anyhow::Result<
         Format::Timesketch => "timesketch.jsonl",
         Format::Csv => "csv",
     };
-    store(call, suffix, |out| export::write(&mut inputs, query(&format)?, masker, out))
+    store(call, suffix, |out| export::write(&mut inputs, format, masker, out))
 }
 
 /// Leaves a whole file or none.

@@ -70,8 +70,7 @@ impl Tool {
             .destructive(matches!(effect, Effect::Ends | Effect::Launches))
             .idempotent(reads_only || effect == Effect::Ends)
             .open_world(matches!(effect, Effect::Starts | Effect::Launches));
-        let definition = rmcp::model::Tool::new(name, description, JsonObject::new())
-            .with_input_schema::<A>()
+        let definition = rmcp::model::Tool::new(name, description, crate::schema::of::<A>())
             .with_raw_output_schema(Arc::new(rmcp::model::object(envelope_schema(data))))
             .with_annotations(hints);
         let profile = match effect {
@@ -94,7 +93,7 @@ impl Tool {
         }
     }
 
-    pub fn call(&self, server: &Server, arguments: JsonObject) -> anyhow::Result<Reply> {
+    pub fn call(&self, server: &Server, mut arguments: JsonObject) -> anyhow::Result<Reply> {
         // A misspelt filter that was ignored would give a wrong answer that looks right.
         let known = self.definition.input_schema.get("properties").and_then(Value::as_object);
         let known: Vec<_> = known.into_iter().flatten().map(|(name, _)| name.as_str()).collect();
@@ -105,6 +104,8 @@ impl Tool {
                 known.join(", ")
             );
         }
+        // Some model APIs make every argument required, and pass `null` for those that the model leaves out.
+        arguments.retain(|_, value| !value.is_null());
         (self.run)(
             &mut Call { server, sources: Sources::new(server, &self.definition.name) },
             arguments,
@@ -129,16 +130,18 @@ impl Call<'_> {
     }
 }
 
-fn page(offset: Option<usize>, limit: Option<usize>) -> Page {
-    Page {
-        offset: offset.unwrap_or(0),
-        limit: Some(limit.unwrap_or(MOST_ROWS).clamp(1, MOST_ROWS)),
-    }
+/// A page that has at least one row, and no more than can fit.
+fn bounded(page: Page) -> Page {
+    Page { limit: Some(page.limit.unwrap_or(MOST_ROWS).clamp(1, MOST_ROWS)), ..page }
 }
 
 /// The schema of an object, from the types of its chief members. Others may be there, and any may be absent.
 fn object(members: &[(&str, &str)]) -> Value {
-    let schema = |types: &str| json!({"type": types.split('|').collect::<Vec<_>>()});
+    // Some clients take only one type in `type`.
+    let schema = |types: &str| match types.split_once('|') {
+        Some((one, other)) => json!({"anyOf": [{"type": one}, {"type": other}]}),
+        None => json!({"type": types}),
+    };
     let properties: JsonObject =
         members.iter().map(|(name, types)| (name.to_string(), schema(types))).collect();
     json!({"type": "object", "properties": properties})
@@ -161,7 +164,7 @@ fn envelope_schema(data: Value) -> Value {
         "properties": {
             "data": data,
             "scope": {"type": "object"},
-            "coverage": {"type": "object", "properties": {"status": {"enum": ["complete", "partial"]}, "reasons": texts}},
+            "coverage": {"type": "object", "properties": {"status": {"type": "string", "enum": ["complete", "partial"]}, "reasons": texts}},
             "warnings": texts,
             "truncated": {"type": "boolean"},
             "pagination": object(&pagination),

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Call, Effect, Tool, page, rows};
-use crate::analysis::envelope::{Context, Envelope};
+use super::{Call, Effect, Tool, bounded, rows};
+use crate::analysis::envelope::{Context, Envelope, Page};
 use crate::analysis::inputs::{self, Input};
 use crate::evidence::{Coverage, Record};
 use crate::serve::config::Profile;
@@ -39,11 +39,11 @@ pub fn tool() -> Tool {
 struct Arguments {
     /// A capture's id, or the path of an image or of evidence.
     input: Option<String>,
-    offset: Option<usize>,
-    limit: Option<usize>,
+    #[serde(flatten)]
+    page: Page,
 }
 
-fn run(call: &mut Call, Arguments { input, offset, limit }: Arguments) -> anyhow::Result<Reply> {
+fn run(call: &mut Call, Arguments { input, page }: Arguments) -> anyhow::Result<Reply> {
     let (processes, context) = match input
         .as_deref()
         .map(|name| call.sources.source(name))
@@ -60,7 +60,7 @@ fn run(call: &mut Call, Arguments { input, offset, limit }: Arguments) -> anyhow
             listed(call, None)?
         }
     };
-    Ok(call.list(Envelope::list(processes, page(offset, limit), context.with("input", input))))
+    Ok(call.list(Envelope::list(processes, bounded(page), context.with("input", input))))
 }
 
 /// Each process once, with what its later records add.

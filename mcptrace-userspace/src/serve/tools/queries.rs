@@ -2,13 +2,11 @@
 
 use anyhow::ensure;
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
-use serde_with::skip_serializing_none;
 
-use super::{Call, Effect, Tool, object, page, rows};
-use crate::analysis::envelope::Envelope;
+use super::{Call, Effect, Tool, bounded, object, rows};
+use crate::analysis::envelope::{Envelope, Page};
 use crate::analysis::{compare, diagnosis, findings, show, stats};
 use crate::serve::reply::{self, Reply};
 use crate::serve::resources::shown_record;
@@ -105,122 +103,56 @@ pub fn tools() -> Vec<Tool> {
     ]
 }
 
-/// The arguments as the query that the command line makes of its flags, which have the same names.
-pub fn query<Q: DeserializeOwned>(arguments: &impl Serialize) -> anyhow::Result<Q> {
-    Ok(serde_json::from_value(serde_json::to_value(arguments)?)?)
-}
-
-#[skip_serializing_none]
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct Filter {
-    /// Only these sessions, such as "s1".
-    session: Option<Vec<String>>,
-    /// Only what these processes sent, received or held.
-    pid: Option<Vec<u32>>,
-    /// Only these methods, such as "tools/call".
-    method: Option<Vec<String>>,
-    /// Only calls of these tools.
-    tool: Option<Vec<String>>,
-    /// Only these JSON-RPC ids, each written as a string.
-    id: Option<Vec<String>>,
-    /// Only calls that ended so, such as ok, tool_error, error, http_error, malformed, cancelled or unanswered.
-    outcome: Option<Vec<String>>,
-    /// Only calls that got an error of any kind, or a malformed reply.
-    failed: Option<bool>,
-    /// Only calls begun at or after this RFC 3339 time.
-    since: Option<String>,
-    /// Only calls begun before this RFC 3339 time.
-    until: Option<String>,
-    /// Only calls that took at least this long, such as "500ms".
-    min_latency: Option<String>,
-    /// Only calls with this text in a message, in either case.
-    text: Option<String>,
-}
-
-#[skip_serializing_none]
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct Stats {
+/// A command's query, with the inputs that the command line takes as files.
+#[derive(Deserialize, JsonSchema)]
+struct Over<Q> {
     /// Capture ids, or paths of evidence files or memory images.
     inputs: Vec<String>,
-    /// Any of method, tool, server, session, pid, transport, outcome and error_code.
-    group_by: Option<Vec<String>>,
-    /// Also group by time, in steps such as "1min".
-    bucket: Option<String>,
-    /// Count the distinct values of these fields in each group.
-    distinct: Option<Vec<String>>,
-    /// Put the greatest first, by count (the default), errors, latency or size.
-    sort: Option<String>,
-    /// Keep only this many groups.
-    top: Option<usize>,
     #[serde(flatten)]
-    filter: Filter,
-    offset: Option<usize>,
-    limit: Option<usize>,
+    query: Q,
 }
 
-fn stats(call: &mut Call, arguments: Stats) -> anyhow::Result<Reply> {
-    let query =
-        stats::Query { page: page(arguments.offset, arguments.limit), ..query(&arguments)? };
-    let mut inputs = call.sources.open_all(&arguments.inputs)?;
+fn stats(call: &mut Call, Over { inputs, mut query }: Over<stats::Query>) -> anyhow::Result<Reply> {
+    query.page = bounded(query.page);
+    // The groups are held in the server's memory, so a client may only ask for fewer.
+    query.max_groups = query.max_groups.map(|most| most.min(stats::MAX_GROUPS));
+    let mut inputs = call.sources.open_all(&inputs)?;
     Ok(call.list(stats::stats(&mut inputs, &query, call.server.masker())?))
 }
 
-#[skip_serializing_none]
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct Findings {
-    /// Capture ids, or paths of evidence files or memory images.
-    inputs: Vec<String>,
-    /// Rules to leave out.
-    ignore: Option<Vec<String>>,
-    offset: Option<usize>,
-    limit: Option<usize>,
-}
-
-fn findings(call: &mut Call, arguments: Findings) -> anyhow::Result<Reply> {
-    let query =
-        findings::Query { page: page(arguments.offset, arguments.limit), ..query(&arguments)? };
-    let mut inputs = call.sources.open_all(&arguments.inputs)?;
+fn findings(
+    call: &mut Call,
+    Over { inputs, mut query }: Over<findings::Query>,
+) -> anyhow::Result<Reply> {
+    query.page = bounded(query.page);
+    let mut inputs = call.sources.open_all(&inputs)?;
     Ok(call.list(findings::check(&mut inputs, &query, call.server.masker())?))
 }
 
-#[skip_serializing_none]
-#[derive(Serialize, Deserialize, JsonSchema)]
+fn messages(
+    call: &mut Call,
+    Over { inputs, mut query }: Over<show::Query>,
+) -> anyhow::Result<Reply> {
+    query.page = bounded(query.page);
+    let mut inputs = call.sources.open_all(&inputs)?;
+    Ok(call.list(show::messages(&mut inputs, &query, call.server.masker())?))
+}
+
+#[derive(Deserialize, JsonSchema)]
 struct Diagnose {
     /// A capture's id, or the path of evidence.
     input: String,
-    /// Only these of files, permissions, network and freeze.
-    focus: Option<Vec<String>>,
-    /// A system call that takes this long is slow, such as "2s".
-    slow: Option<String>,
+    #[serde(flatten)]
+    query: diagnosis::Query,
     /// The row of each table to start at.
     offset: Option<usize>,
 }
 
-fn diagnose(call: &mut Call, arguments: Diagnose) -> anyhow::Result<Reply> {
-    let (query, mut input) = (query(&arguments)?, call.sources.open(&arguments.input)?);
+fn diagnose(call: &mut Call, Diagnose { input, query, offset }: Diagnose) -> anyhow::Result<Reply> {
     let Envelope { data, mut context, .. } =
-        diagnosis::diagnose(&mut input, &query, call.server.masker())?;
+        diagnosis::diagnose(&mut call.sources.open(&input)?, &query, call.server.masker())?;
     call.sources.qualify(&mut context);
-    Ok(reply::tables(&data, arguments.offset.unwrap_or(0), context, call.budget()))
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Messages {
-    /// Capture ids, or paths of evidence files or memory images.
-    inputs: Vec<String>,
-    #[serde(flatten)]
-    filter: Filter,
-    offset: Option<usize>,
-    limit: Option<usize>,
-}
-
-fn messages(call: &mut Call, arguments: Messages) -> anyhow::Result<Reply> {
-    let query = show::Query {
-        page: page(arguments.offset, arguments.limit),
-        filter: query(&arguments.filter)?,
-    };
-    let mut inputs = call.sources.open_all(&arguments.inputs)?;
-    Ok(call.list(show::messages(&mut inputs, &query, call.server.masker())?))
+    Ok(reply::tables(&data, offset.unwrap_or(0), context, call.budget()))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -259,16 +191,13 @@ struct Compare {
     live: String,
     /// Ids of scans, or paths of dump evidence or memory images.
     dumps: Vec<String>,
-    offset: Option<usize>,
-    limit: Option<usize>,
+    #[serde(flatten)]
+    page: Page,
 }
 
-fn compare(
-    call: &mut Call,
-    Compare { live, dumps, offset, limit }: Compare,
-) -> anyhow::Result<Reply> {
+fn compare(call: &mut Call, Compare { live, dumps, page }: Compare) -> anyhow::Result<Reply> {
     let (live, dumps) = (call.sources.open(&live)?, call.sources.open_all(&dumps)?);
     let compare::Comparison { rows, context } =
         compare::compare(live, dumps, call.server.masker())?;
-    Ok(call.list(Envelope::list(rows, page(offset, limit), context)))
+    Ok(call.list(Envelope::list(rows, bounded(page), context)))
 }
