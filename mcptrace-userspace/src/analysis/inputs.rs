@@ -1,81 +1,119 @@
-//! Evidence files under their names, and what they cover together.
+//! The captures that a command was given, and what they cover together.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use serde_json::json;
 
-use super::envelope::{Citation, Context};
-use crate::evidence::{Entry, Header, Reader, Source};
+use super::envelope::Context;
+use super::joiner::{Joiner, Take};
+pub use crate::evidence::compression::BUFFER;
+use crate::evidence::follow::Successors;
+use crate::evidence::series::{self, FileId};
+use crate::evidence::stored::{self, Stored, cannot_read, spoken};
+use crate::evidence::{Coverage, Entry, GapReason, Header, ReadError, Record, Source};
 
-/// Too small for the allocator to map, which would put it where `dump::sweep` says that reads are slow.
-pub const BUFFER: usize = 64 << 10;
+/// How many regular files stay open while they wait for their turn. The rest are opened again when it comes.
+const MAX_OPEN: usize = 32;
 
-/// One evidence file. It yields each of its records once, the header included.
+/// One capture: a file, or the files of a rotated series. It yields each record once, as it is stored.
 pub struct Input {
-    name: Arc<str>,
-    reader: Reader<BufReader<Box<dyn Read + Send>>>,
-    /// Whether to read ahead. That waits for the first record to be asked for, as many files may be open.
-    is_regular: bool,
+    /// Never empty.
+    files: Vec<Stored>,
+    /// The index of the file that is being read.
+    current: usize,
+    /// Set where the capture is followed as it is written.
+    successors: Option<Successors>,
+    /// Files of a folder that may be evidence and could not be read, each with the reason.
+    unreadable: Vec<String>,
 }
 
 impl Input {
-    /// Opens a path; `-` is standard input.
+    /// Opens a file, or a folder that holds one capture; `-` is standard input.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        if path == Path::new("-") {
-            return Self::new("-", io::stdin());
-        }
-        Self::file(&path.to_string_lossy(), open_file(path)?)
+        Self::only(Self::open_all(&[path.into()])?, path)
     }
 
-    /// Opens a file that may still grow. It ends with its summary.
+    /// Opens files and folders. Every file is refused or accepted before any is read through, and counts once however
+    /// often it is named.
+    pub fn open_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Self>> {
+        let mut opener = Opener::default();
+        for path in paths {
+            if path.is_dir() { opener.add_folder(path)? } else { opener.add(path, false)? }
+        }
+        let mut inputs = join(opener.files.into_iter().map(Self::of).collect());
+        if let Some(first) = inputs.first_mut() {
+            first.unreadable = opener.unreadable;
+        }
+        Ok(inputs)
+    }
+
+    /// Opens a capture that may still be running. It ends with its last summary, or when its writer has died.
     pub fn follow(path: &Path) -> anyhow::Result<Self> {
         if path == Path::new("-") {
             return Self::open(path);
         }
-        Self::new(&path.to_string_lossy(), super::follow::Follow::new(open_file(path)?))
-    }
-
-    pub fn is_stdin(&self) -> bool {
-        &*self.name == "-"
+        let first = match path.is_dir() {
+            true => PathBuf::from(&**Self::open(path)?.name()),
+            false => path.into(),
+        };
+        let file = Stored::growing(&first.to_string_lossy(), stored::open(&first)?)?;
+        Ok(Self { successors: Some(Successors::new(&first)), ..Self::of(file) })
     }
 
     /// Reads what is open already. The error for what is not evidence has a `ReadError` as its source.
     pub fn new(name: &str, source: impl Read + Send + 'static) -> anyhow::Result<Self> {
-        Self::start(name, Box::new(source), false)
+        Stored::stream(name, source).map(Self::of)
     }
 
     /// As [`Self::new`], and quicker for a regular file.
     pub fn file(name: &str, file: File) -> anyhow::Result<Self> {
-        let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
-        Self::start(name, Box::new(file), is_regular)
+        Stored::file(name, file).map(Self::of)
     }
 
-    fn start(name: &str, source: Box<dyn Read + Send>, is_regular: bool) -> anyhow::Result<Self> {
-        let reader = Reader::new(BufReader::with_capacity(BUFFER, source))
-            .with_context(|| cannot_read(name))?;
-        Ok(Self { name: name.into(), reader, is_regular })
+    /// Takes records that were never written down, from their header to their summary.
+    pub fn of_records(name: &str, records: Vec<Record>) -> Self {
+        Self::of(Stored::in_memory(name, records))
     }
 
-    /// Opens each path. Every one is refused or accepted before any is read through.
-    pub fn open_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Self>> {
-        if let Some(index) = (1..paths.len()).find(|&index| paths[..index].contains(&paths[index]))
-        {
-            bail!("{} is named twice; name each input once", paths[index].display());
+    fn of(file: Stored) -> Self {
+        Self { files: vec![file], current: 0, successors: None, unreadable: Vec::new() }
+    }
+
+    fn only(mut inputs: Vec<Self>, folder: &Path) -> anyhow::Result<Self> {
+        if let [first, second, ..] = inputs.as_slice() {
+            bail!(
+                "{} holds {} captures, such as {} and {}; name only one",
+                folder.display(),
+                inputs.len(),
+                first.name(),
+                second.name()
+            );
         }
-        paths.iter().map(|path| Self::open(path)).collect()
+        Ok(inputs.remove(0))
     }
 
+    pub fn is_stdin(&self) -> bool {
+        &**self.name() == "-"
+    }
+
+    /// The name of its first file.
     pub fn name(&self) -> &Arc<str> {
-        &self.name
+        self.files[0].name()
     }
 
-    /// `None` where a filter removed it.
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
+    /// The first file's header. `None` where a filter removed it.
     pub fn header(&self) -> Option<&Header> {
-        self.reader.header()
+        self.files[0].header()
     }
 
     pub fn source(&self) -> Option<&Source> {
@@ -84,40 +122,148 @@ impl Input {
 
     /// The JSON of the record last yielded, on one line, with any fields that this release does not know.
     pub fn text(&self) -> &[u8] {
-        self.reader.text()
-    }
-
-    pub fn cite(&self, seq: u64) -> Citation {
-        Citation { input: self.name.clone(), seq }
+        self.files[self.current].text()
     }
 
     /// Final once the last record has been read.
-    pub fn coverage(&self) -> crate::evidence::Coverage {
-        self.reader.coverage()
+    pub fn coverage(&self) -> Coverage {
+        let mut coverage = Coverage::default();
+        let verdicts = self.files.iter().filter_map(Stored::verdict);
+        verdicts.for_each(|verdict| coverage.merge(&verdict.coverage));
+        coverage
+    }
+
+    /// Gives the next record to a joiner. False at the end.
+    #[inline]
+    pub(super) fn join_next(
+        &mut self,
+        joiner: &mut Joiner,
+        take: impl Take,
+    ) -> anyhow::Result<bool> {
+        let Some(entry) = self.next().transpose()? else { return Ok(false) };
+        if matches!(entry.record, Record::Header(_)) {
+            joiner.enter(self.files[self.current].name());
+        }
+        joiner.put(Cow::Owned(entry), self.text(), take)?;
+        Ok(true)
+    }
+
+    /// Moves on to the next file, and waits for it if the capture is followed. False if there is none.
+    #[cold]
+    fn advance(&mut self) -> anyhow::Result<bool> {
+        if self.current + 1 == self.files.len() {
+            let last = &self.files[self.current];
+            let is_continued = last.verdict().is_some_and(|verdict| verdict.is_continued);
+            let wanted = self.successors.take().zip(last.header()).filter(|_| is_continued);
+            let Some((mut successors, header)) = wanted else { return Ok(false) };
+            let Some((path, file)) = successors.after(header) else { return Ok(false) };
+            self.files.push(Stored::growing(&path.to_string_lossy(), file)?);
+            self.successors = Some(successors);
+        }
+        self.current += 1;
+        Ok(true)
     }
 }
 
 impl Iterator for Input {
     type Item = anyhow::Result<Entry>;
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        if std::mem::take(&mut self.is_regular) {
-            self.reader.read_ahead();
+        loop {
+            if let Some(entry) = self.files[self.current].next() {
+                return Some(entry);
+            }
+            match self.advance() {
+                Ok(true) => {}
+                Ok(false) => return None,
+                Err(error) => return Some(Err(error)),
+            }
         }
-        Some(self.reader.next()?.with_context(|| cannot_read(&self.name)))
     }
 }
 
-fn open_file(path: &Path) -> anyhow::Result<File> {
-    File::open(path).with_context(|| cannot_read(&path.to_string_lossy()))
+#[derive(Default)]
+struct Opener {
+    files: Vec<Stored>,
+    seen: HashSet<FileId>,
+    has_stdin: bool,
+    unreadable: Vec<String>,
 }
 
-fn cannot_read(name: &str) -> String {
-    format!("cannot read {}", spoken(name))
+impl Opener {
+    fn add(&mut self, path: &Path, needs_header: bool) -> anyhow::Result<()> {
+        let name = path.to_string_lossy();
+        if name == "-" {
+            if !std::mem::replace(&mut self.has_stdin, true) {
+                self.files.push(Stored::stream("-", io::stdin())?);
+            }
+            return Ok(());
+        }
+        let file = stored::open(path)?;
+        let id = FileId::of(&file, path).with_context(|| cannot_read(&name))?;
+        if self.seen.contains(&id) {
+            return Ok(());
+        }
+        let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
+        // A running capture will give its current file another name, so that one must stay open.
+        let may_close = is_regular && !crate::evidence::file::is_being_written(&file);
+        let mut stored = Stored::file(&name, file)?;
+        if needs_header && stored.header().is_none() {
+            return Err(anyhow::Error::new(ReadError::NotEvidence).context(cannot_read(&name)));
+        }
+        if may_close && self.files.len() >= MAX_OPEN {
+            stored.close_until_read(path);
+        }
+        self.seen.insert(id);
+        self.files.push(stored);
+        Ok(())
+    }
+
+    /// Adds the evidence in and under a folder, and passes over its other files.
+    fn add_folder(&mut self, folder: &Path) -> anyhow::Result<()> {
+        let about = || cannot_read(&folder.to_string_lossy());
+        let (mut has_evidence, mut first_error) = (false, None);
+        for path in series::files_under(folder).with_context(about)? {
+            let Err(error) = self.add(&path, true) else {
+                has_evidence = true;
+                continue;
+            };
+            let is_named_like_evidence = path.to_string_lossy().contains(".jsonl");
+            let is_other_file = match error.downcast_ref() {
+                Some(ReadError::NotEvidence | ReadError::Array | ReadError::Empty) => true,
+                Some(ReadError::Newer(_)) => false,
+                _ => !is_named_like_evidence,
+            };
+            if !is_other_file {
+                self.unreadable.push(format!("{error:#}"));
+                first_error.get_or_insert(error);
+            }
+        }
+        if let Some(error) = first_error.filter(|_| !has_evidence) {
+            return Err(error);
+        }
+        ensure!(
+            has_evidence,
+            "{}: the folder holds no evidence; make some with \"mcptrace live -o\" or \"mcptrace dump -o\"",
+            about()
+        );
+        Ok(())
+    }
 }
 
-fn spoken(name: &str) -> &str {
-    if name == "-" { "standard input" } else { name }
+/// Makes one input of the files of each rotated capture. No record of the inputs may have been read.
+pub fn join(inputs: Vec<Input>) -> Vec<Input> {
+    let files: Vec<_> = inputs.into_iter().flat_map(|input| input.files).collect();
+    let captures = series::captures(&files.iter().map(Stored::header).collect::<Vec<_>>());
+    let mut files: Vec<_> = files.into_iter().map(Some).collect();
+    let input = |indexes: Vec<usize>| Input {
+        files: indexes.into_iter().filter_map(|index| files[index].take()).collect(),
+        current: 0,
+        successors: None,
+        unreadable: Vec::new(),
+    };
+    captures.into_iter().map(input).collect()
 }
 
 /// Orders inputs by when they began, for rules about what came first.
@@ -129,11 +275,16 @@ pub fn sort_by_time(inputs: &mut [Input]) {
 pub fn context<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Context {
     let (mut context, mut scope) = (Context::default(), Vec::new());
     for input in inputs {
-        context.coverage.merge(&input.coverage());
-        let named = |warning| format!("{} {warning}", spoken(&input.name));
-        context.warnings.extend(input.reader.warnings().into_iter().map(named));
-        let integrity = input.reader.integrity();
-        scope.push(json!({"input": input.name, "source": input.source(), "integrity": integrity}));
+        for reason in &input.unreadable {
+            context.partial(GapReason::InputUnreadable, reason);
+        }
+        for (file, verdict) in input.files.iter().filter_map(|file| Some((file, file.verdict()?))) {
+            context.coverage.merge(&verdict.coverage);
+            let named = |warning| format!("{} {warning}", spoken(file.name()));
+            context.warnings.extend(verdict.warnings.into_iter().map(named));
+            let (source, integrity) = (input.source(), verdict.integrity);
+            scope.push(json!({"input": file.name(), "source": source, "integrity": integrity}));
+        }
     }
     context.with("inputs", scope)
 }

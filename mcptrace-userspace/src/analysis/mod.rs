@@ -5,12 +5,14 @@ pub mod compare;
 pub mod diagnosis;
 pub mod envelope;
 pub mod faults;
+pub mod feed;
 pub mod findings;
 #[cfg(test)]
 pub mod fixture;
-mod follow;
 pub mod inputs;
+mod joiner;
 pub mod names;
+pub mod provenance;
 pub mod recent;
 pub mod secrets;
 pub mod show;

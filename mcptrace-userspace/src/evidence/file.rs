@@ -44,9 +44,25 @@ pub fn create(path: &Path, force: bool) -> anyhow::Result<File> {
             // A file system with no owners, such as the FAT of a responder's USB disk, refuses this.
             let _ = std::os::unix::fs::fchown(&file, Some(uid), Some(gid));
         }
+        // The lock is advisory, and tells a reader that more is to come. It ends with the writer, however that dies.
+        #[cfg(unix)]
+        let _ = file.try_lock();
         Ok(file)
     };
     create().with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Whether the process that made a file with [`create`] still has it open.
+pub fn is_being_written(file: &File) -> bool {
+    // On Windows a lock would keep readers out, so none is taken.
+    cfg!(unix)
+        && match file.try_lock_shared() {
+            Ok(()) => {
+                let _ = file.unlock();
+                false
+            }
+            Err(error) => matches!(error, fs::TryLockError::WouldBlock),
+        }
 }
 
 /// Creates a folder with mode 0700, unless it is there.

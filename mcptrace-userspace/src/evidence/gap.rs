@@ -57,6 +57,7 @@ code! {
         // Reading and analysing evidence. These are never a record's.
         Unsealed = "unsealed",
         Mismatch = "mismatch",
+        MissingPart = "missing_part",
         UnreadableRecords = "unreadable_records",
         CaptureFailed = "capture_failed",
         CaptureRunning = "capture_running",

@@ -14,7 +14,7 @@ pub struct Line {
     pub place: Range<usize>,
     /// Of its last line in the file.
     pub number: u64,
-    /// For a summary: the hash of all the records before it.
+    /// For a summary: the hash of all the records before it, from its header on.
     pub hash: Option<Digest>,
 }
 
@@ -22,11 +22,13 @@ pub struct Lines<R> {
     input: R,
     number: u64,
     hash: Sha256,
+    /// Whether the last record was a summary that says that the capture goes on.
+    is_continued: bool,
 }
 
 impl<R: BufRead> Lines<R> {
     pub fn new(input: R) -> Self {
-        Self { input, number: 0, hash: Sha256::new() }
+        Self { input, number: 0, hash: Sha256::new(), is_continued: false }
     }
 
     /// Appends the next record, of fewer than `limit` bytes, to `text`. `None` at the end of the input.
@@ -50,7 +52,13 @@ impl<R: BufRead> Lines<R> {
             }
         }
         let record = &text[start..];
-        let is_summary = member(record, "type").is_some_and(|tag| json::is_string(tag, "summary"));
+        let tag = member(record, "type").unwrap_or_default();
+        // The files of a rotated capture may have been joined with `cat`, and each has a hash of its own.
+        if self.is_continued && json::is_string(tag, "header") {
+            self.hash = Sha256::new();
+        }
+        let is_summary = json::is_string(tag, "summary");
+        self.is_continued = is_summary && member(record, "continued") == Some(b"true");
         let hash = is_summary.then(|| Digest(self.hash.clone().finalize().into()));
         self.hash.update(record);
         self.hash.update(b"\n");

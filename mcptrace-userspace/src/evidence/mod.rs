@@ -2,7 +2,9 @@
 
 pub mod activity;
 mod batches;
+pub mod compression;
 pub mod file;
+pub mod follow;
 mod gap;
 mod http;
 mod lines;
@@ -10,12 +12,15 @@ pub mod memory;
 pub mod names;
 mod reader;
 mod record;
+pub mod series;
+pub mod stored;
+mod times;
 mod value;
 mod writer;
 
 pub use gap::*;
 pub use http::*;
-pub use reader::{ReadError, Reader};
+pub use reader::{Integrity, ReadError, Reader};
 pub use record::*;
 pub use value::{Address, Digest, Time};
 pub use writer::{Tally, Writer};

@@ -56,6 +56,8 @@ pub struct Reader<R> {
     latest: Range<usize>,
     header: Option<Header>,
     integrity: Integrity,
+    /// Whether the last record was a summary that says that the capture goes on.
+    is_continued: bool,
     coverage: Coverage,
     /// The number of the first line that could not be read, and how many could not.
     damaged: Option<(u64, u64)>,
@@ -92,6 +94,7 @@ impl<R: BufRead> Reader<R> {
             latest: 0..0,
             header,
             integrity: Integrity::Unsealed,
+            is_continued: false,
             coverage: Coverage::default(),
             damaged: None,
         })
@@ -121,6 +124,11 @@ impl<R: BufRead> Reader<R> {
     /// Final once the last record has been read, as are [`Self::coverage`] and [`Self::warnings`].
     pub fn integrity(&self) -> Integrity {
         if self.header.is_none() { Integrity::Mismatch } else { self.integrity }
+    }
+
+    /// Whether the capture goes on in another file.
+    pub fn is_continued(&self) -> bool {
+        self.is_continued
     }
 
     pub fn coverage(&self) -> Coverage {
@@ -156,12 +164,16 @@ impl<R: BufRead> Reader<R> {
 
     /// Takes note of what a record says of its file.
     fn account(&mut self, line: &Line, parsed: &Parsed) {
+        let is_next_file = std::mem::take(&mut self.is_continued)
+            && matches!(parsed, Parsed::Entry(Entry { record: Record::Header(_), .. }));
         if self.integrity == Integrity::Verified {
-            self.integrity = Integrity::Mismatch;
+            self.integrity = if is_next_file { Integrity::Unsealed } else { Integrity::Mismatch };
         }
         match parsed {
             Parsed::Entry(Entry { record: Record::Summary(summary), .. }) => {
-                let same = line.hash == Some(summary.sha256);
+                let same =
+                    line.hash == Some(summary.sha256) && self.integrity != Integrity::Mismatch;
+                self.is_continued = summary.continued == Some(true);
                 self.integrity = if same { Integrity::Verified } else { Integrity::Mismatch };
                 self.coverage.merge(&summary.coverage);
             }

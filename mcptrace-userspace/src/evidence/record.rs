@@ -152,7 +152,7 @@ impl Header {
 }
 
 /// What the user asked to have traced or scanned.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Targets {
     pub pids: Vec<u32>,

@@ -27,6 +27,11 @@ impl Time {
             .expect("an i64 of nanoseconds spans fewer than 9,999 years")
     }
 
+    /// This time moved by some nanoseconds.
+    pub fn shifted(self, by: i64) -> Self {
+        Self(self.0.saturating_add(by))
+    }
+
     /// How long after `earlier` this is; zero if it is before.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0) as u64)

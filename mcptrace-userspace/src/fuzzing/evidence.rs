@@ -58,6 +58,9 @@ fn check(input: &[u8]) -> usize {
     let (mut again, is_verified) = read(&seal(&records), 4096).expect("what was written reads");
     again.pop();
     assert_eq!(again, records, "records survive being written");
-    assert_eq!(is_verified, matches!(records[0], Record::Header(_)));
+    // After a summary, a file that was sealed as a whole may read as two that were joined.
+    let is_one_file =
+        !records.iter().rev().skip(1).any(|record| matches!(record, Record::Summary(_)));
+    assert!(!is_one_file || is_verified == matches!(records[0], Record::Header(_)));
     records.len()
 }

@@ -33,7 +33,7 @@ pub fn replay(
     if query.filter.is_empty() && query.page.offset == 0 && query.page.limit.is_none() {
         for input in inputs.iter_mut() {
             if several {
-                heading(input, out)?;
+                heading(input.name(), out)?;
             }
             whole(input, style, out)?;
         }
@@ -43,10 +43,10 @@ pub fn replay(
     // Whoever runs this can read the file, and may well be looking for a token that leaked.
     let searched = Masker { reveal: true };
     let (total, mut context) =
-        select(inputs, &query.filter, query.page, searched, |input, item| {
-            if several && current.replace(input.name().clone()).as_ref() != Some(input.name()) {
+        select(inputs, &query.filter, query.page, searched, |from, item| {
+            if several && current.replace(from.name().clone()).as_ref() != Some(from.name()) {
                 renderer = Renderer::new(style.options, style.numbered);
-                heading(input, out)?;
+                heading(from.name(), out)?;
             }
             match item {
                 Item::Row(row) if style.json => record(&row.text, out)?,
@@ -64,8 +64,8 @@ pub fn replay(
     Ok(context)
 }
 
-fn heading(input: &Input, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "==> {} <==", safe(input.name()))
+fn heading(name: &str, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "==> {} <==", safe(name))
 }
 
 fn whole(input: &mut Input, style: Style, out: &mut dyn Write) -> anyhow::Result<()> {

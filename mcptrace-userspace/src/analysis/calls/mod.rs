@@ -5,12 +5,10 @@ mod memory;
 mod open;
 #[cfg(test)]
 mod tests;
-mod walk;
 
 use call::Pause;
 pub use call::{Call, Ending, Outcome};
 use open::{Key, Open, by_age};
-pub use walk::{Visitor, walk};
 
 use super::names::Names;
 use super::recent::Recent;
@@ -60,6 +58,14 @@ pub enum Role {
 pub struct Step<'a> {
     pub role: Role,
     pub call: Option<&'a Call>,
+    /// The record as it stands in its file. It is empty where there is no file.
+    pub text: &'a [u8],
+}
+
+impl<'a> Step<'a> {
+    fn new(role: Role, call: Option<&'a Call>) -> Self {
+        Self { role, call, text: &[] }
+    }
 }
 
 #[derive(Default)]
@@ -75,7 +81,7 @@ pub struct Calls {
     gaps: Recent<Option<SessionId>, u64, 16384>,
     latest: Option<Time>,
     /// Whether the caller keeps the text of open requests, so that it counts against the budget.
-    weighs_text: bool,
+    pub(super) weighs_text: bool,
     given_up: u64,
 }
 
@@ -108,7 +114,7 @@ impl Calls {
             }
             _ => {}
         }
-        Step { role: Role::Other, call: None }
+        Step::new(Role::Other, None)
     }
 
     /// Takes the calls that have ended since this was last asked.
@@ -122,6 +128,11 @@ impl Calls {
             self.abandon(key, None);
         }
         self.ended.extend(self.found.pair());
+    }
+
+    /// How many calls were ended early, to stay within the budget.
+    pub fn given_up(&self) -> u64 {
+        self.given_up
     }
 
     pub fn open(&self) -> impl ExactSizeIterator<Item = &Call> {
@@ -152,7 +163,7 @@ impl Calls {
         match (&message.kind, &message.id) {
             (_, Some(id)) if !message.locations.is_empty() => {
                 let call = self.found.add(id.clone(), alone(seq, message));
-                Step { role: Role::Alone, call: Some(call) }
+                Step::new(Role::Alone, Some(call))
             }
             (Kind::Request, Some(id)) => self.request(seq, message, id),
             (Kind::Response | Kind::Error, _) if message.locations.is_empty() => {
@@ -194,7 +205,7 @@ impl Calls {
         let text = texts.into_iter().flatten().map(String::len).sum::<usize>() + id.token().len();
         call.weight =
             OVERHEAD + if self.weighs_text { message.bytes().len() / 2 } else { text } as u64;
-        Step { role, call: Some(self.open.insert(waits_for, Box::new(call))) }
+        Step::new(role, Some(self.open.insert(waits_for, Box::new(call))))
     }
 
     fn reply(&mut self, seq: u64, message: &Message) -> Step<'_> {
@@ -217,7 +228,7 @@ impl Calls {
             };
             let mut call = alone(seq, message);
             call.is_repeat = !matches!(role, Role::Alone | Role::Orphan);
-            return Step { role, call: Some(self.end(call)) };
+            return Step::new(role, Some(self.end(call)));
         };
         let role = Role::Reply { retyped: call.id != message.id };
         call.size = call.size.saturating_add(message.length);
@@ -229,10 +240,10 @@ impl Calls {
             (call.outcome, call.pause) = (None, Some(Pause::InputRequired));
             let asked =
                 self.input_key(&call, json::get(message.bytes(), &["result", "requestState"]));
-            return Step { role, call: Some(self.open.insert(asked, call)) };
+            return Step::new(role, Some(self.open.insert(asked, call)));
         }
         call.ending = Some(ending);
-        Step { role, call: Some(self.end(*call)) }
+        Step::new(role, Some(self.end(*call)))
     }
 
     fn notification(&mut self, seq: u64, message: &Message) -> Step<'_> {
@@ -247,7 +258,7 @@ impl Calls {
                         (call.progress, call.heard) = (call.progress + 1, message.time);
                         &*call
                     });
-                    return Step { role: Role::Progress, call };
+                    return Step::new(Role::Progress, call);
                 }
             }
             Some("notifications/cancelled") => {
@@ -257,15 +268,15 @@ impl Calls {
                 if let Some(mut call) = key.and_then(|key| self.open.remove(key)) {
                     call.set_detail(param("reason"));
                     let ending = Ending { seq, time: message.time, answered: false };
-                    return Step {
-                        role: Role::Cancel,
-                        call: Some(self.cut_short(*call, Outcome::Cancelled, Some(ending))),
-                    };
+                    return Step::new(
+                        Role::Cancel,
+                        Some(self.cut_short(*call, Outcome::Cancelled, Some(ending))),
+                    );
                 }
             }
             _ => {}
         }
-        Step { role: Role::Alone, call: Some(self.end(alone(seq, message))) }
+        Step::new(Role::Alone, Some(self.end(alone(seq, message))))
     }
 
     fn http(&mut self, seq: u64, http: &Http) {
@@ -402,22 +413,5 @@ fn alone(seq: u64, message: &Message) -> Call {
 
 /// When a record of a live capture happened.
 pub fn time_of(record: &Record) -> Option<Time> {
-    match record {
-        Record::Header(_) => None,
-        Record::Process(record) => record.time,
-        Record::Session(record) => record.time,
-        Record::Message(record) => record.time,
-        Record::Noise(record) => record.time,
-        Record::Fragment(record) => record.time,
-        Record::Http(record) => record.time,
-        Record::HttpError(record) => record.time,
-        Record::Endpoint(record) => record.time,
-        Record::TlsFailure(record) => record.time,
-        Record::Close(record) => record.time,
-        Record::Log(record) => record.time,
-        Record::ClockStep(record) => record.time,
-        Record::Activity(record) => Some(record.time),
-        Record::Gap(record) => record.time,
-        Record::Summary(record) => record.time,
-    }
+    record.time()
 }

@@ -11,6 +11,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::bail;
@@ -20,6 +21,8 @@ use self::capture::Capture;
 use self::memory::Memory;
 use super::envelope::{Citation, Context};
 use super::inputs::{self, Input};
+use super::joiner::Joiner;
+use super::provenance::Provenance;
 use super::secrets::Masker;
 use crate::code::code;
 use crate::evidence::{Digest, Entry, GapReason, Record, Source, Time};
@@ -206,12 +209,19 @@ fn read_through(
     mut take: impl FnMut(Citation, Record),
 ) -> anyhow::Result<Lacks> {
     let (mut next, mut skips, mut sealed) = (0, false, false);
-    while let Some(Entry { seq, record }) = input.next().transpose()? {
+    let mut joiner = Joiner::new(input.name().clone());
+    let mut put = |from: &Provenance, entry: Cow<Entry>, _: &[u8]| {
+        let Entry { seq, mut record } = entry.into_owned();
         skips |= seq != next;
         next = seq.saturating_add(1);
         sealed = matches!(record, Record::Summary(_));
-        take(input.cite(seq), record);
-    }
+        // An image's time is by the system's clock, so the capture's times must be too.
+        record.shift_times(from.clock_offset(seq));
+        take(from.cite(seq), record);
+        Ok(())
+    };
+    while input.join_next(&mut joiner, &mut put)? {}
+    joiner.finish(&mut put)?;
     // Numbers also skip where the reader passed over a later release's records.
     Ok(Lacks { records: skips && !input.coverage().is_complete(), summary: !sealed })
 }

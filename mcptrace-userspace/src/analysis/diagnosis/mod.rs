@@ -16,9 +16,11 @@ use serde_with::skip_serializing_none;
 use self::causes::Cause;
 pub use self::rows::Origin;
 use self::rows::{Family, Seen};
-use super::calls::{self, Call, Step, Visitor};
-use super::envelope::Envelope;
+use super::calls::{Call, Step};
+use super::envelope::{Context, Envelope};
+use super::feed::{Analyser, Feed, walk};
 use super::inputs::Input;
+use super::provenance::Provenance;
 use super::secrets::Masker;
 use crate::evidence::activity::{Activity, Op, from_milliseconds, milliseconds};
 use crate::evidence::{Entry, GapReason, Record};
@@ -68,10 +70,12 @@ pub struct Diagnosis {
     pub freeze: Option<freeze::Freeze>,
 }
 
-struct Tables<'a> {
-    query: &'a Query,
+struct Tables {
+    query: Query,
     masker: Masker,
-    input: std::sync::Arc<str>,
+    /// From which duration a call is slow: as the capture was taken, and for this diagnosis.
+    recorded_slow: Option<Duration>,
+    slow: Duration,
     family: Family,
     files: files::Table,
     permissions: permissions::Table,
@@ -84,58 +88,106 @@ pub fn diagnose(
     query: &Query,
     masker: Masker,
 ) -> anyhow::Result<Envelope<Diagnosis>> {
-    let recorded = input.header().and_then(|header| header.slow_ms).map(from_milliseconds);
-    ensure!(
-        recorded.is_some() || input.header().is_none(),
-        "{} holds no activity; capture it with \"mcptrace diagnose -o\" or \"mcptrace live --activity -o\"",
-        input.name()
-    );
-    let slow = query.slow().or(recorded).unwrap_or(DEFAULT_SLOW);
-    let mut tables = Tables {
-        query,
-        masker,
-        input: input.name().clone(),
-        family: Family::default(),
-        files: files::Table::default(),
-        permissions: permissions::Table::default(),
-        network: network::Table::default(),
-        freeze: freeze::Table::new(slow),
-    };
-    let mut context = calls::walk(std::slice::from_mut(input), &mut tables)?;
-    if let Some(recorded) = recorded.filter(|recorded| slow < *recorded) {
-        let warning = format!(
-            "calls shorter than {recorded:?} were only totalled; capture again with this --slow"
-        );
-        context.partial(GapReason::SlowLimit, warning);
-    }
-    let Tables { family, files, permissions, network, freeze, .. } = tables;
-    let overflows = [
-        (Focus::Files, "files", files.overflow()),
-        (Focus::Permissions, "failures", permissions.overflow()),
-        (Focus::Network, "peers and names", network.overflow()),
-        (Focus::Freeze, "slow calls", freeze.overflow()),
-    ];
-    for (_, table, count) in
-        overflows.into_iter().filter(|(focus, _, count)| query.wants(*focus) && *count > 0)
-    {
-        context.partial(
-            GapReason::TableLimit,
-            format!("the table of {table} is full; {count} records were left out of it"),
-        );
-    }
-    let mut diagnosis = Diagnosis {
-        causes: Vec::new(),
-        permissions: query.wants(Focus::Permissions).then(|| permissions.finish(&files)),
-        files: query.wants(Focus::Files).then(|| files.finish()),
-        network: query.wants(Focus::Network).then(|| network.finish()),
-        freeze: query.wants(Focus::Freeze).then(|| freeze.finish(&family)),
-    };
-    diagnosis.causes = causes::of(&diagnosis);
-    Ok(Envelope::object(diagnosis, context.with("slow_ms", milliseconds(slow))))
+    let mut tables = Tables::new(query, masker);
+    let context = walk(std::slice::from_mut(input), &mut tables)?;
+    Ok(tables.finish(context))
 }
 
-impl Visitor for Tables<'_> {
-    fn record(&mut self, _: &Input, entry: &Entry, _: Step) -> anyhow::Result<()> {
+/// Diagnoses a running capture. It gives what [`diagnose`] will give of the same records in a file.
+pub struct Diagnoser {
+    feed: Feed,
+    tables: Tables,
+}
+
+impl Diagnoser {
+    /// The diagnosis cites the records under `name`.
+    pub fn new(name: &str, query: &Query, masker: Masker) -> Self {
+        Self { feed: Feed::new(name), tables: Tables::new(query, masker) }
+    }
+
+    pub fn put(&mut self, entry: &Entry) -> anyhow::Result<()> {
+        self.feed.put(entry, &mut self.tables)
+    }
+
+    pub fn finish(mut self) -> anyhow::Result<Envelope<Diagnosis>> {
+        self.feed.finish(&mut self.tables)?;
+        Ok(self.tables.finish(self.feed.context()))
+    }
+}
+
+impl Tables {
+    fn new(query: &Query, masker: Masker) -> Self {
+        Self {
+            query: query.clone(),
+            masker,
+            recorded_slow: None,
+            slow: DEFAULT_SLOW,
+            family: Family::default(),
+            files: files::Table::default(),
+            permissions: permissions::Table::default(),
+            network: network::Table::default(),
+            freeze: freeze::Table::new(DEFAULT_SLOW),
+        }
+    }
+
+    fn finish(self, mut context: Context) -> Envelope<Diagnosis> {
+        let Self {
+            query,
+            recorded_slow: recorded,
+            slow,
+            family,
+            files,
+            permissions,
+            network,
+            freeze,
+            ..
+        } = self;
+        if let Some(recorded) = recorded.filter(|recorded| slow < *recorded) {
+            let warning = format!(
+                "calls shorter than {recorded:?} were only totalled; capture again with this --slow"
+            );
+            context.partial(GapReason::SlowLimit, warning);
+        }
+        let overflows = [
+            (Focus::Files, "files", files.overflow()),
+            (Focus::Permissions, "failures", permissions.overflow()),
+            (Focus::Network, "peers and names", network.overflow()),
+            (Focus::Freeze, "slow calls", freeze.overflow()),
+        ];
+        for (_, table, count) in
+            overflows.into_iter().filter(|(focus, _, count)| query.wants(*focus) && *count > 0)
+        {
+            context.partial(
+                GapReason::TableLimit,
+                format!("the table of {table} is full; {count} records were left out of it"),
+            );
+        }
+        let mut diagnosis = Diagnosis {
+            causes: Vec::new(),
+            permissions: query.wants(Focus::Permissions).then(|| permissions.finish(&files)),
+            files: query.wants(Focus::Files).then(|| files.finish()),
+            network: query.wants(Focus::Network).then(|| network.finish()),
+            freeze: query.wants(Focus::Freeze).then(|| freeze.finish(&family)),
+        };
+        diagnosis.causes = causes::of(&diagnosis);
+        Envelope::object(diagnosis, context.with("slow_ms", milliseconds(slow)))
+    }
+}
+
+impl Analyser for Tables {
+    fn begin(&mut self, from: &Provenance) -> anyhow::Result<()> {
+        self.recorded_slow = from.header().and_then(|header| header.slow_ms).map(from_milliseconds);
+        ensure!(
+            self.recorded_slow.is_some() || from.header().is_none(),
+            "{} holds no activity; capture it with \"mcptrace diagnose -o\" or \"mcptrace live --activity -o\"",
+            from.name()
+        );
+        self.slow = self.query.slow().or(self.recorded_slow).unwrap_or(DEFAULT_SLOW);
+        self.freeze = freeze::Table::new(self.slow);
+        Ok(())
+    }
+
+    fn record(&mut self, _: &Provenance, entry: &Entry, _: Step) -> anyhow::Result<()> {
         match &entry.record {
             Record::Process(process) => self.family.learn(process, self.masker),
             Record::Session(session) => {
@@ -146,19 +198,22 @@ impl Visitor for Tables<'_> {
         Ok(())
     }
 
-    fn activity(&mut self, seq: u64, activity: &Activity, calls: &[&Call]) {
+    fn activity(
+        &mut self,
+        from: &Provenance,
+        seq: u64,
+        activity: &Activity,
+        calls: &[&Call],
+    ) -> anyhow::Result<()> {
         if self.query.no_dns && activity.op == Some(Op::Dns) {
-            return;
+            return Ok(());
         }
         let record = &masked(activity, self.masker);
-        let seen = Seen { input: &self.input, seq, record, calls, masker: self.masker };
+        let seen = Seen { from, seq, record, calls, masker: self.masker };
         self.files.add(&seen, &self.family);
         self.permissions.add(&seen);
         self.network.add(&seen);
         self.freeze.add(&seen, &self.network);
-    }
-
-    fn call(&mut self, _: &Input, _: Call) -> anyhow::Result<()> {
         Ok(())
     }
 }

@@ -1,12 +1,12 @@
 //! What the diagnoses share: bounded tables, where a row came from, and how the processes are related.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::Serialize;
 
 use crate::analysis::calls::Call;
 use crate::analysis::envelope::Citation;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::recent::Recent;
 use crate::analysis::secrets::Masker;
 use crate::evidence::Process;
@@ -18,7 +18,7 @@ const MAX_LISTED: usize = 8;
 
 /// An activity record, masked, with the calls that its process was serving.
 pub struct Seen<'a> {
-    pub input: &'a Arc<str>,
+    pub from: &'a Provenance,
     pub seq: u64,
     pub record: &'a Activity,
     pub calls: &'a [&'a Call],
@@ -73,7 +73,7 @@ pub struct Origin {
 impl Origin {
     pub fn add(&mut self, seen: &Seen) {
         list(&mut self.pids, seen.record.pid);
-        list(&mut self.evidence, Citation { input: seen.input.clone(), seq: seen.seq });
+        list(&mut self.evidence, seen.from.cite(seen.seq));
         let names = if seen.calls.len() == 1 { &mut self.calls } else { &mut self.candidates };
         for call in seen.calls.iter().take(MAX_LISTED - names.len()) {
             let id = call.id.as_ref().map(|id| seen.masker.excerpt(id.token().as_bytes(), 40));

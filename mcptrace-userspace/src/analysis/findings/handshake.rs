@@ -3,7 +3,7 @@
 use super::ledger::Ledger;
 use super::{Level, Rule, Seen, protocol, quote};
 use crate::analysis::calls::{Call, Outcome, Role};
-use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::recent::Recent;
 use crate::evidence::{Direction, Header, SessionId};
 use crate::protocol::{json, mcp};
@@ -181,7 +181,7 @@ impl Handshake {
     }
 }
 
-pub fn ended(input: &Input, call: &Call, ledger: &mut Ledger) {
+pub fn ended(input: &Provenance, call: &Call, ledger: &mut Ledger) {
     let confidence = match call.method.as_deref() {
         Some("initialize") => Level::High,
         // A client may try again with another revision.

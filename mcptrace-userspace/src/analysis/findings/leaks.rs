@@ -6,7 +6,7 @@ use super::ledger::{Claim, Ledger};
 use super::servers::{Server, Servers};
 use super::{Level, Rule, Seen, quote};
 use crate::analysis::envelope::Citation;
-use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::{self, Masker, Secret, readable};
 use crate::analysis::show::captured;
 use crate::evidence::{Direction, Entry, Record, Time};
@@ -122,7 +122,7 @@ impl Leaks {
 }
 
 /// Secrets in noise and fragments.
-pub fn stray(input: &Input, entry: &Entry, ledger: &mut Ledger) {
+pub fn stray(input: &Provenance, entry: &Entry, ledger: &mut Ledger) {
     let (session, direction) = match &entry.record {
         Record::Noise(noise) => (&noise.session, &noise.direction),
         Record::Fragment(piece) => (&piece.session, &piece.direction),

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::rules::{Level, Rule};
 use crate::analysis::envelope::{Citation, Context};
-use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{GapReason, SessionId};
 
@@ -47,7 +47,7 @@ impl Claim {
     pub fn new(
         rule: Rule,
         session: &Option<SessionId>,
-        input: &Input,
+        input: &Provenance,
         seqs: impl IntoIterator<Item = u64>,
     ) -> Self {
         let evidence = seqs.into_iter().map(|seq| input.cite(seq)).collect();

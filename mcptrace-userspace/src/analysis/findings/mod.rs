@@ -16,9 +16,11 @@ pub use ledger::Finding;
 use ledger::Ledger;
 pub use rules::{Level, Rule};
 
-use super::calls::{Call, Role, Step, Visitor, walk};
+use super::calls::{Call, Role, Step};
 use super::envelope::{Context, Envelope, Page};
+use super::feed::{Analyser, walk};
 use super::inputs::Input;
+use super::provenance::Provenance;
 use super::secrets::Masker;
 use crate::evidence::{Entry, GapReason, Message, Record, Source};
 
@@ -56,7 +58,7 @@ pub fn reaches(result: &Envelope<Vec<Finding>>, severity: Level) -> bool {
 /// A message, with all that a rule needs to know of it.
 #[derive(Clone, Copy)]
 struct Seen<'a> {
-    input: &'a Input,
+    input: &'a Provenance,
     seq: u64,
     message: &'a Message,
     role: Role,
@@ -118,7 +120,7 @@ impl Checker {
         checker
     }
 
-    pub fn add_call(&mut self, input: &Input, call: &Call) {
+    pub fn add_call(&mut self, input: &Provenance, call: &Call) {
         if call.is_request() && !call.from_memory {
             protocol::ended(input, call, &mut self.ledger);
             handshake::ended(input, call, &mut self.ledger);
@@ -139,14 +141,14 @@ impl Checker {
     }
 }
 
-impl Visitor for Checker {
-    fn begin(&mut self, input: &Input) -> anyhow::Result<()> {
+impl Analyser for Checker {
+    fn begin(&mut self, input: &Provenance) -> anyhow::Result<()> {
         (self.protocol, self.handshakes, self.next, self.has_holes) = Default::default();
         self.from_memory |= input.source() == Some(&Source::Dump);
         Ok(())
     }
 
-    fn record(&mut self, input: &Input, entry: &Entry, step: Step) -> anyhow::Result<()> {
+    fn record(&mut self, input: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
         // Not the input's coverage: a file that was only reformatted fails its hash and lacks nothing.
         self.has_holes |= entry.seq != self.next || matches!(entry.record, Record::Gap(_));
         (self.next, self.sealed) =
@@ -167,12 +169,12 @@ impl Visitor for Checker {
         Ok(())
     }
 
-    fn call(&mut self, input: &Input, call: Call) -> anyhow::Result<()> {
+    fn call(&mut self, input: &Provenance, call: Call) -> anyhow::Result<()> {
         self.add_call(input, &call);
         Ok(())
     }
 
-    fn end(&mut self, _: &Input) -> anyhow::Result<()> {
+    fn end(&mut self, _: &Provenance) -> anyhow::Result<()> {
         self.ledger.close(self.has_holes || !self.sealed);
         Ok(())
     }

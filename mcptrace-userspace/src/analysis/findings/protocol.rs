@@ -8,7 +8,7 @@ use super::{Level, Rule, Seen, named, quote};
 use crate::analysis::calls::{Call, Outcome, Role};
 use crate::analysis::diagnosis::freeze::blocked_on_stderr;
 use crate::analysis::faults::explain;
-use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::recent::Recent;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{Entry, Missing, ProcessEvent, Record};
@@ -23,7 +23,7 @@ pub struct Protocol {
 }
 
 impl Protocol {
-    pub fn event(&mut self, input: &Input, entry: &Entry, ledger: &mut Ledger) {
+    pub fn event(&mut self, input: &Provenance, entry: &Entry, ledger: &mut Ledger) {
         let writer = |pid: Option<u32>| {
             pid.map_or("An unknown process".into(), |pid| format!("Process {pid}"))
         };
@@ -131,7 +131,7 @@ pub fn is_hung(call: &Call) -> bool {
         && (call.ending.is_some() || silence >= Some(PATIENCE))
 }
 
-pub fn claim(rule: Rule, input: &Input, call: &Call) -> Claim {
+pub fn claim(rule: Rule, input: &Provenance, call: &Call) -> Claim {
     Claim::new(
         rule,
         &call.session,
@@ -145,7 +145,7 @@ pub fn detail(call: &Call, masker: Masker) -> String {
     call.detail.as_ref().map(|text| format!(": \"{}\"", quote(text, masker))).unwrap_or_default()
 }
 
-pub fn ended(input: &Input, call: &Call, ledger: &mut Ledger) {
+pub fn ended(input: &Provenance, call: &Call, ledger: &mut Ledger) {
     let claim = |rule| claim(rule, input, call);
     let waited = || format!("{:.1} s", call.waited.unwrap_or_default().as_secs_f64());
     let timed_out = |reason: &String| {

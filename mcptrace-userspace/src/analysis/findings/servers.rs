@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Seen, quote};
-use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::recent::Recent;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{ProcessEvent, Record, Session, SessionId};
@@ -34,7 +34,7 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn learn(&mut self, input: &Input, record: &Record) {
+    pub fn learn(&mut self, input: &Provenance, record: &Record) {
         match record {
             Record::Session(session) => self
                 .sessions

@@ -6,10 +6,10 @@ use jiff::tz::TimeZone;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::calls::{Call, Outcome, time_of};
-use crate::analysis::inputs::Input;
+use crate::analysis::calls::{Call, Outcome};
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::{Masker, readable};
-use crate::evidence::{Record, SessionId, Time};
+use crate::evidence::{Entry, Record, SessionId, Time};
 use crate::units::Span;
 
 /// A call must pass each filter that is given, by any one of its values.
@@ -45,10 +45,10 @@ impl Filter {
         *self == Self::default()
     }
 
-    /// The input gives the day of a time that has none. What the masker hides is not searched, so that someone who
+    /// The capture gives the day of a time that has none. What the masker hides is not searched, so that someone who
     /// may not see a secret cannot spell it out by asking.
-    pub fn compile(&self, input: &Input, masker: Masker) -> anyhow::Result<Matcher> {
-        let start = input.header().and_then(|header| header.time);
+    pub fn compile(&self, from: &Provenance, masker: Masker) -> anyhow::Result<Matcher> {
+        let start = from.header().and_then(|header| header.time);
         let time =
             |text: &Option<String>| text.as_deref().map(|text| parse_time(text, start)).transpose();
         Ok(Matcher {
@@ -114,11 +114,11 @@ fn allows<T>(wanted: &[T], test: impl Fn(&T) -> bool) -> bool {
 
 impl Matcher {
     /// The filters that a call's first message decides.
-    pub fn admits(&self, call: &Call) -> bool {
+    pub fn admits(&self, from: &Provenance, call: &Call) -> bool {
         let id = |wanted: &String| {
             call.id.as_ref().is_some_and(|id| id.token() == wanted || id.text() == **wanted)
         };
-        self.places(&call.session, &call.pids, call.time)
+        self.places(&call.session, &call.pids, call.time.map(|time| from.wall_time(call.seq, time)))
             && allows(&self.filter.method, |method| call.is(method))
             && allows(&self.filter.tool, |tool| call.tool() == Some(tool))
             && allows(&self.filter.id, id)
@@ -140,8 +140,8 @@ impl Matcher {
     }
 
     /// Whether a record that belongs to no call passes. None does where a filter asks about calls.
-    pub fn passes(&self, record: &Record) -> bool {
-        let filter = &self.filter;
+    pub fn passes(&self, from: &Provenance, entry: &Entry) -> bool {
+        let (filter, record) = (&self.filter, &entry.record);
         let (session, pids, bytes) = match record {
             Record::Noise(noise) => (&noise.session, Vec::from_iter(noise.sender), noise.bytes()),
             Record::Fragment(piece) => {
@@ -156,7 +156,11 @@ impl Matcher {
         };
         filter.method.len() + filter.tool.len() + filter.id.len() == 0
             && self.accepts(&Call::default())
-            && self.places(session, &pids, time_of(record))
+            && self.places(
+                session,
+                &pids,
+                record.time().map(|time| from.wall_time(entry.seq, time)),
+            )
             && self.finds(bytes)
     }
 

@@ -15,6 +15,7 @@ pub use select::{Item, select};
 use super::calls::{Call, Outcome};
 use super::envelope::{Citation, Envelope, Page};
 use super::inputs::{self, Input};
+use super::provenance::Provenance;
 use super::secrets::{Masker, readable};
 use crate::evidence::{Direction, Entry, Message, Record, SessionId, Time};
 use crate::protocol::{Fault, Id, Kind, json};
@@ -62,9 +63,9 @@ pub fn messages(
     masker: Masker,
 ) -> anyhow::Result<Envelope<Vec<Brief>>> {
     let mut rows = Vec::new();
-    let (total, context) = select(inputs, &query.filter, query.page, masker, |input, item| {
+    let (total, context) = select(inputs, &query.filter, query.page, masker, |from, item| {
         if let Item::Row(row) = item {
-            rows.extend(brief(input, &row.entry, row.call.as_ref(), masker));
+            rows.extend(brief(from, &row.entry, row.call.as_ref(), masker));
         }
         Ok(())
     })?;
@@ -72,7 +73,12 @@ pub fn messages(
 }
 
 /// `None` for a record with no captured bytes.
-pub fn brief(input: &Input, entry: &Entry, call: Option<&Call>, masker: Masker) -> Option<Brief> {
+pub fn brief(
+    from: &Provenance,
+    entry: &Entry,
+    call: Option<&Call>,
+    masker: Masker,
+) -> Option<Brief> {
     let record = &entry.record;
     let (session, direction, sender, message) = match record {
         Record::Message(message) => {
@@ -85,9 +91,9 @@ pub fn brief(input: &Input, entry: &Entry, call: Option<&Call>, masker: Masker) 
     let bytes = captured(record)?;
     let name = |name: &str| masker.excerpt(name.as_bytes(), EXCERPT);
     Some(Brief {
-        at: input.cite(entry.seq),
+        at: from.cite(entry.seq),
         r#type: record.tag(),
-        time: super::calls::time_of(record),
+        time: record.time().map(|time| from.wall_time(entry.seq, time)),
         session: session.clone(),
         direction: direction.clone(),
         kind: message.map(|message| message.kind.clone()),
@@ -107,6 +113,11 @@ pub fn brief(input: &Input, entry: &Entry, call: Option<&Call>, masker: Masker) 
 
 /// The record with this `seq`. The input is read no further.
 pub fn find(input: &mut Input, seq: u64) -> anyhow::Result<Entry> {
+    anyhow::ensure!(
+        input.file_count() == 1,
+        "each file of a rotated capture numbers its own records; name one file, such as {}",
+        input.name()
+    );
     while let Some(entry) = input.next().transpose()? {
         if entry.seq == seq {
             return Ok(entry);

@@ -3,9 +3,11 @@
 use foldhash::HashMap;
 
 use super::filter::{Filter, Matcher};
-use crate::analysis::calls::{Call, Role, Step, Visitor, walk};
+use crate::analysis::calls::{Call, Role, Step};
 use crate::analysis::envelope::{Context, Page};
+use crate::analysis::feed::{Analyser, walk};
 use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::recent::Recent;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{Entry, GapReason, Process, Record, SessionId};
@@ -59,7 +61,7 @@ pub fn select(
     filter: &Filter,
     page: Page,
     masker: Masker,
-    take: impl FnMut(&Input, Item) -> anyhow::Result<()>,
+    take: impl FnMut(&Provenance, Item) -> anyhow::Result<()>,
 ) -> anyhow::Result<(usize, Context)> {
     let (matcher, held, sessions) = Default::default();
     let mut selection = Selection {
@@ -83,45 +85,44 @@ pub fn select(
     Ok((selection.total, context))
 }
 
-impl<F: FnMut(&Input, Item) -> anyhow::Result<()>> Selection<'_, F> {
-    fn emit(&mut self, input: &Input, row: &Row) -> anyhow::Result<()> {
+impl<F: FnMut(&Provenance, Item) -> anyhow::Result<()>> Selection<'_, F> {
+    fn emit(&mut self, from: &Provenance, row: &Row) -> anyhow::Result<()> {
         let session = match &row.entry.record {
             Record::Message(message) => &message.session,
             Record::Noise(noise) => &noise.session,
             Record::Fragment(fragment) => &fragment.session,
             Record::Header(_) | Record::Gap(_) | Record::Summary(_) => {
-                return (self.take)(input, Item::Row(row));
+                return (self.take)(from, Item::Row(row));
             }
-            _ => return self.aside(input, Item::Row(row)),
+            _ => return self.aside(from, Item::Row(row)),
         };
         self.total += 1;
         if !self.page.holds(self.total - 1) {
             return Ok(());
         }
         if let Some(about) = session.as_ref().and_then(|id| self.sessions.get_mut(id)?.take()) {
-            (self.take)(input, Item::Row(&about))?;
+            (self.take)(from, Item::Row(&about))?;
         }
-        (self.take)(input, Item::Row(row))
+        (self.take)(from, Item::Row(row))
     }
 
     /// Hands on what is no row itself, on the page of the row before it.
-    fn aside(&mut self, input: &Input, item: Item) -> anyhow::Result<()> {
-        if self.page.holds(self.total.saturating_sub(1)) {
-            (self.take)(input, item)
-        } else {
-            Ok(())
-        }
+    fn aside(&mut self, from: &Provenance, item: Item) -> anyhow::Result<()> {
+        if self.page.holds(self.total.saturating_sub(1)) { (self.take)(from, item) } else { Ok(()) }
     }
 
     fn message(
         &mut self,
-        input: &Input,
+        from: &Provenance,
         bytes: &[u8],
         call: &Call,
         row: impl Fn() -> Row,
     ) -> anyhow::Result<()> {
         // Which request a reply in memory belongs to is known only at the end.
-        if !call.from_memory && !self.held.contains_key(&call.seq) && !self.matcher.admits(call) {
+        if !call.from_memory
+            && !self.held.contains_key(&call.seq)
+            && !self.matcher.admits(from, call)
+        {
             return Ok(());
         }
         let held = self.held.entry(call.seq).or_default();
@@ -132,45 +133,45 @@ impl<F: FnMut(&Input, Item) -> anyhow::Result<()>> Selection<'_, F> {
             self.left_out += 1;
         }
         if !call.from_memory && held.has_text && self.matcher.accepts(call) {
-            std::mem::take(&mut held.rows).iter().try_for_each(|row| self.emit(input, row))?;
+            std::mem::take(&mut held.rows).iter().try_for_each(|row| self.emit(from, row))?;
         }
         Ok(())
     }
 }
 
-impl<F: FnMut(&Input, Item) -> anyhow::Result<()>> Visitor for Selection<'_, F> {
+impl<F: FnMut(&Provenance, Item) -> anyhow::Result<()>> Analyser for Selection<'_, F> {
     const KEEPS_TEXT: bool = true;
 
-    fn begin(&mut self, input: &Input) -> anyhow::Result<()> {
-        self.matcher = self.filter.compile(input, self.masker)?;
+    fn begin(&mut self, from: &Provenance) -> anyhow::Result<()> {
+        self.matcher = self.filter.compile(from, self.masker)?;
         self.sessions = Recent::default();
         Ok(())
     }
 
-    fn record(&mut self, input: &Input, entry: &Entry, step: Step) -> anyhow::Result<()> {
+    fn record(&mut self, from: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
         let row = || Row {
             entry: entry.clone(),
-            text: input.text().to_vec(),
+            text: step.text.to_vec(),
             role: step.role,
             call: step.call.cloned(),
         };
         match (&entry.record, step.call) {
             (Record::Message(message), Some(call)) => {
-                self.message(input, message.bytes(), call, row)?
+                self.message(from, message.bytes(), call, row)?
             }
             (Record::Session(session), _) => {
                 self.sessions.put(session.session.clone(), Some(row()))
             }
-            (Record::Header(_) | Record::Gap(_), _) => self.emit(input, &row())?,
-            (record, _) if self.matcher.passes(record) => self.emit(input, &row())?,
-            (Record::Process(process), _) => (self.take)(input, Item::Process(process))?,
+            (Record::Header(_) | Record::Gap(_), _) => self.emit(from, &row())?,
+            _ if self.matcher.passes(from, entry) => self.emit(from, &row())?,
+            (Record::Process(process), _) => (self.take)(from, Item::Process(process))?,
             (Record::Http(_) | Record::Close(_) | Record::Summary(_), _) => self.last = Some(row()),
             _ => {}
         }
         Ok(())
     }
 
-    fn call(&mut self, input: &Input, call: Call) -> anyhow::Result<()> {
+    fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
         let Some(mut held) = self.held.remove(&call.seq) else { return Ok(()) };
         let ending = call.ending.map(|ending| ending.seq);
         if let Some(reply) =
@@ -181,18 +182,18 @@ impl<F: FnMut(&Input, Item) -> anyhow::Result<()>> Visitor for Selection<'_, F> 
         }
         if !held.has_text
             || !self.matcher.accepts(&call)
-            || call.from_memory && !self.matcher.admits(&call)
+            || call.from_memory && !self.matcher.admits(from, &call)
         {
             return Ok(());
         }
         held.rows.extend(self.last.take_if(|last| Some(last.entry.seq) == ending));
-        held.rows.iter().try_for_each(|row| self.emit(input, row))?;
-        self.aside(input, Item::Ended(&call))
+        held.rows.iter().try_for_each(|row| self.emit(from, row))?;
+        self.aside(from, Item::Ended(&call))
     }
 
-    fn end(&mut self, input: &Input) -> anyhow::Result<()> {
+    fn end(&mut self, from: &Provenance) -> anyhow::Result<()> {
         let summary =
             self.last.take().filter(|last| matches!(last.entry.record, Record::Summary(_)));
-        summary.map_or(Ok(()), |summary| self.emit(input, &summary))
+        summary.map_or(Ok(()), |summary| self.emit(from, &summary))
     }
 }

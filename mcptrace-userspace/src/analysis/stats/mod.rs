@@ -15,9 +15,11 @@ use serde_json::{Map, Value};
 pub use spread::Spread;
 use spread::Tally;
 
-use super::calls::{Call, Outcome, Step, Visitor, walk};
+use super::calls::{Call, Outcome, Step};
 use super::envelope::{Context, Envelope, Page};
+use super::feed::{Analyser, walk};
 use super::inputs::Input;
+use super::provenance::Provenance;
 use super::secrets::Masker;
 use super::show::{Filter, Matcher};
 use crate::evidence::{Entry, GapReason, Record, Time};
@@ -119,13 +121,13 @@ impl Field {
         serde_json::json!(self).as_str().unwrap_or_default().into()
     }
 
-    fn of<'a>(self, input: &'a Input, call: &'a Call) -> Option<Cell<'a>> {
+    fn of<'a>(self, from: &'a Provenance, call: &'a Call) -> Option<Cell<'a>> {
         let held_by = || call.pids.first().copied().filter(|_| call.from_memory);
         match self {
             Self::Method => call.method.as_deref().map(Cell::Text),
             Self::Tool => call.tool().map(Cell::Text),
             Self::Server => call.server().map(Cell::Text),
-            Self::Session => call.session.as_deref().map(|id| Cell::Session(input.name(), id)),
+            Self::Session => call.session.as_deref().map(|id| Cell::Session(from.name(), id)),
             Self::Pid => call.server_pid.or_else(held_by).map(|pid| Cell::Number(pid.into())),
             Self::Transport => {
                 call.transport.as_ref().map(|transport| Cell::Text(transport.as_str()))
@@ -193,7 +195,7 @@ impl<'a> Stats<'a> {
         })
     }
 
-    pub fn add(&mut self, input: &Input, call: &Call) {
+    pub fn add(&mut self, from: &Provenance, call: &Call) {
         if call.is_repeat || self.query.is_tool_table() && !call.is("tools/call") {
             return;
         }
@@ -201,24 +203,24 @@ impl<'a> Stats<'a> {
         let start = call
             .time
             .zip(self.bucket)
+            .map(|(time, step)| (from.wall_time(call.seq, time), step))
             .map(|(time, step)| Time(time.0.saturating_sub(time.0.rem_euclid(step))));
         let mut hasher = self.hasher.build_hasher();
         start.hash(&mut hasher);
-        self.fields.iter().for_each(|field| field.of(input, call).hash(&mut hasher));
+        self.fields.iter().for_each(|field| field.of(from, call).hash(&mut hasher));
         let key = hasher.finish();
         if !self.groups.contains_key(&key) {
             if self.groups.len() >= self.query.max_groups.unwrap_or(MAX_GROUPS) {
                 return self.ungrouped += 1;
             }
-            self.groups.insert(key, self.new_group(input, call, start));
+            self.groups.insert(key, self.new_group(from, call, start));
         }
         let totals = self.groups.entry(key).or_default();
         totals.count += 1;
         totals.errors += u64::from(call.outcome.is_some_and(Outcome::is_failure));
         totals.unanswered += u64::from(call.outcome == Some(Outcome::Unanswered));
         for (field, seen) in self.query.distinct.iter().zip(&mut totals.distinct) {
-            if let Some(cell) = field.of(input, call).filter(|_| self.distinct_values < MAX_VALUES)
-            {
+            if let Some(cell) = field.of(from, call).filter(|_| self.distinct_values < MAX_VALUES) {
                 self.distinct_values += usize::from(seen.insert(self.hasher.hash_one(cell)));
             }
         }
@@ -231,9 +233,9 @@ impl<'a> Stats<'a> {
         }
     }
 
-    fn new_group(&self, input: &Input, call: &Call, start: Option<Time>) -> Totals {
+    fn new_group(&self, from: &Provenance, call: &Call, start: Option<Time>) -> Totals {
         let text = |text: &str| self.masker.excerpt(text.as_bytes(), 256);
-        let value = |field: &Field| match field.of(input, call) {
+        let value = |field: &Field| match field.of(from, call) {
             Some(Cell::Session(input, id)) if self.several_inputs => {
                 format!("{input}:{}", text(id)).into()
             }
@@ -323,13 +325,13 @@ impl Totals {
     }
 }
 
-impl Visitor for Stats<'_> {
-    fn begin(&mut self, input: &Input) -> anyhow::Result<()> {
-        self.matcher = self.query.filter.compile(input, self.masker)?;
+impl Analyser for Stats<'_> {
+    fn begin(&mut self, from: &Provenance) -> anyhow::Result<()> {
+        self.matcher = self.query.filter.compile(from, self.masker)?;
         Ok(())
     }
 
-    fn record(&mut self, _: &Input, entry: &Entry, step: Step) -> anyhow::Result<()> {
+    fn record(&mut self, _: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
         if let (Some(_), Record::Message(message), Some(call)) =
             (&self.query.filter.text, &entry.record, step.call)
             && self.matcher.finds(message.bytes())
@@ -339,12 +341,12 @@ impl Visitor for Stats<'_> {
         Ok(())
     }
 
-    fn call(&mut self, input: &Input, call: Call) -> anyhow::Result<()> {
+    fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
         let has_text = self.query.filter.text.is_none()
             || self.with_text.remove(&call.seq)
                 | call.ending.is_some_and(|reply| self.with_text.remove(&reply.seq));
-        if has_text && self.matcher.admits(&call) && self.matcher.accepts(&call) {
-            self.add(input, &call);
+        if has_text && self.matcher.admits(from, &call) && self.matcher.accepts(&call) {
+            self.add(from, &call);
         }
         Ok(())
     }

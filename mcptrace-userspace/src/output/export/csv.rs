@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use foldhash::HashMap;
 
 use super::EXCERPT;
-use crate::analysis::calls::{Call, Role, Step, Visitor};
-use crate::analysis::inputs::Input;
+use crate::analysis::calls::{Call, Role, Step};
+use crate::analysis::feed::Analyser;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{Entry, Record};
 use crate::output::text::safe;
@@ -68,10 +69,10 @@ fn cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-impl Visitor for Rows<'_> {
+impl Analyser for Rows<'_> {
     const KEEPS_TEXT: bool = true;
 
-    fn record(&mut self, _: &Input, entry: &Entry, step: Step) -> anyhow::Result<()> {
+    fn record(&mut self, _: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
         if let (Record::Message(message), Some(call)) = (&entry.record, step.call)
             && !matches!(step.role, Role::Progress | Role::Cancel)
         {
@@ -82,7 +83,7 @@ impl Visitor for Rows<'_> {
         Ok(())
     }
 
-    fn call(&mut self, input: &Input, call: Call) -> anyhow::Result<()> {
+    fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
         let [request, mut reply] = self.texts.remove(&call.seq).unwrap_or_default();
         if let Some([_, paired]) =
             call.ending.filter(|_| call.from_memory).and_then(|reply| self.texts.remove(&reply.seq))
@@ -95,10 +96,11 @@ impl Visitor for Rows<'_> {
         let text = |text: Option<&str>| {
             cell(text.map(|text| self.masker.excerpt(text.as_bytes(), EXCERPT)))
         };
+        let at = from.cite(call.seq);
         let cells = [
-            input.name().to_string(),
-            call.seq.to_string(),
-            cell(call.time),
+            at.input.to_string(),
+            at.seq.to_string(),
+            cell(call.time.map(|time| from.wall_time(call.seq, time))),
             text(call.session.as_deref()),
             text(call.server()),
             call.pids.iter().map(u32::to_string).collect::<Vec<_>>().join(" "),

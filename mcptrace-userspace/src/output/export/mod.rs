@@ -11,9 +11,10 @@ use serde::Deserialize;
 
 pub use collector::{Collector, Delivery};
 
-use crate::analysis::calls::walk;
 use crate::analysis::envelope::Context;
+use crate::analysis::feed::walk;
 use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{Message, Time};
 
@@ -76,8 +77,8 @@ pub fn send(
 }
 
 /// Memory holds no times. The nearest is when its image was taken, or failing that, scanned.
-fn time_of_image(input: &Input, message: Option<&Message>) -> (Time, &'static str) {
-    let header = input.header();
+fn time_of_image(from: &Provenance, message: Option<&Message>) -> (Time, &'static str) {
+    let header = from.header();
     let images = header.map_or(&[][..], |header| &header.inputs);
     let path =
         message.and_then(|message| message.locations.first()).map(|location| &location.input);

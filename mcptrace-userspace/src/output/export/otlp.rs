@@ -6,9 +6,11 @@ use std::io;
 use serde_json::{Value, json};
 
 use super::time_of_image;
-use crate::analysis::calls::{Call, Outcome, Visitor, walk};
+use crate::analysis::calls::{Call, Outcome};
 use crate::analysis::envelope::Context;
+use crate::analysis::feed::{Analyser, walk};
 use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{Digest, Transport};
 use crate::output::text::safe;
@@ -47,11 +49,11 @@ pub fn spans(
     take: impl FnMut(Span) -> io::Result<()>,
 ) -> anyhow::Result<Context> {
     struct Spans<F>(Masker, F);
-    impl<F: FnMut(Span) -> io::Result<()>> Visitor for Spans<F> {
-        fn call(&mut self, input: &Input, call: Call) -> anyhow::Result<()> {
+    impl<F: FnMut(Span) -> io::Result<()>> Analyser for Spans<F> {
+        fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
             if call.method.is_some() {
-                let resource = resource(input, &call, self.0).to_string();
-                self.1(Span { resource, span: span(input, &call, self.0).to_string() })?;
+                let resource = resource(from, &call, self.0).to_string();
+                self.1(Span { resource, span: span(from, &call, self.0).to_string() })?;
             }
             Ok(())
         }
@@ -76,26 +78,29 @@ impl Attributes {
     }
 }
 
-fn resource(input: &Input, call: &Call, masker: Masker) -> Value {
+fn resource(from: &Provenance, call: &Call, masker: Masker) -> Value {
     let mut attributes = Attributes { masker, list: Vec::new() };
     attributes.text("service.name", call.server().or(Some("unknown_service")));
     attributes.text(
         "service.version",
         call.ends.as_ref().and_then(|ends| ends.server.version.as_deref()),
     );
-    attributes.text("host.name", input.header().and_then(|header| header.host.as_deref()));
+    attributes.text("host.name", from.header().and_then(|header| header.host.as_deref()));
     attributes.number("process.pid", call.server_pid.map(u64::from));
     json!({"attributes": attributes.list})
 }
 
-fn span(input: &Input, call: &Call, masker: Masker) -> Value {
-    let (start, meaning) = call.time.map_or_else(|| time_of_image(input, None), |time| (time, ""));
+fn span(from: &Provenance, call: &Call, masker: Masker) -> Value {
+    let (start, meaning) = call
+        .time
+        .map_or_else(|| time_of_image(from, None), |time| (from.wall_time(call.seq, time), ""));
     let start = start.0.max(0) as u64;
     let took = call.latency().or(call.waited).unwrap_or_default();
     // The same evidence gives the same ids, so that a backend can tell a second export of it.
-    let capture = input.header().map(|header| (&header.boot_id, header.time, header.tracer_pid));
+    let capture = from.header().map(|header| (&header.boot_id, header.time, header.tracer_pid));
     let own = Digest::of(json!([capture, call.seq, start]).to_string().as_bytes()).to_string();
     let mut attributes = attributes(call, masker);
+    attributes.number("mcptrace.seq", Some(from.cite(call.seq).seq));
     attributes.text("mcptrace.time_source", Some(meaning).filter(|meaning| !meaning.is_empty()));
     let mut span = json!({
         "traceId": own[..32],
@@ -154,7 +159,6 @@ fn attributes(call: &Call, masker: Masker) -> Attributes {
     // Not `mcp.session.id`: that is the protocol's own, which can stand in for a credential.
     list.text("mcptrace.session", call.session.as_deref());
     list.text("mcptrace.outcome", call.outcome.map(Outcome::as_str));
-    list.number("mcptrace.seq", Some(call.seq));
     list.number("mcptrace.size", Some(call.size));
     list
 }

@@ -5,8 +5,9 @@ use std::io::Write;
 use serde_json::{Map, Value, json};
 
 use super::{EXCERPT, time_of_image};
-use crate::analysis::calls::{Call, Step, Visitor, time_of};
-use crate::analysis::inputs::Input;
+use crate::analysis::calls::{Call, Step};
+use crate::analysis::feed::Analyser;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
 use crate::analysis::{faults, show};
 use crate::evidence::{Entry, ProcessEvent, Record};
@@ -69,23 +70,26 @@ impl<'a> Events<'a> {
     }
 }
 
-impl Visitor for Events<'_> {
-    fn record(&mut self, input: &Input, entry: &Entry, step: Step) -> anyhow::Result<()> {
+impl Analyser for Events<'_> {
+    fn record(&mut self, from: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
         let Some(headline) = self.headline(&entry.record, step.call) else { return Ok(()) };
         let message =
             if let Record::Message(message) = &entry.record { Some(message) } else { None };
-        let (time, meaning) = time_of(&entry.record)
-            .map_or_else(|| time_of_image(input, message), |time| (time, "Captured live"));
+        let (time, meaning) = entry.record.time().map_or_else(
+            || time_of_image(from, message),
+            |time| (from.wall_time(entry.seq, time), "Captured live"),
+        );
+        let at = from.cite(entry.seq);
         let mut event = json!({
             "message": safe(headline.trim_end()),
             "datetime": time,
             "timestamp": time.0 / 1000,
             "timestamp_desc": meaning,
             "data_type": format!("mcptrace:{}", entry.record.tag()),
-            "input": input.name(),
-            "seq": entry.seq,
+            "input": at.input,
+            "seq": at.seq,
         });
-        let brief = serde_json::to_value(show::brief(input, entry, step.call, self.masker))?;
+        let brief = serde_json::to_value(show::brief(from, entry, step.call, self.masker))?;
         let fields = if let Value::Object(fields) = brief { fields } else { Map::new() };
         for (name, value) in fields.into_iter().filter(|(name, _)| name != "time" && name != "type")
         {
@@ -102,9 +106,5 @@ impl Visitor for Events<'_> {
             }
         }
         Ok(writeln!(self.out, "{}", safe(&event.to_string()))?)
-    }
-
-    fn call(&mut self, _: &Input, _: Call) -> anyhow::Result<()> {
-        Ok(())
     }
 }

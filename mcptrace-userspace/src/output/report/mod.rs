@@ -16,11 +16,13 @@ use serde_json::{Value, json};
 
 use super::findings::NOTHING_FOUND;
 use super::text::safe;
-use crate::analysis::calls::{Call, Step, Visitor, walk};
+use crate::analysis::calls::{Call, Step};
 use crate::analysis::compare::{Comparison, Verdict, compare};
 use crate::analysis::envelope::Context;
+use crate::analysis::feed::{Analyser, walk};
 use crate::analysis::findings::{Checker, Finding};
 use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
 use crate::analysis::stats::{self, Group, Sort, Stats};
 use crate::evidence::activity::Activity;
@@ -165,33 +167,40 @@ struct Report<'a> {
     has_live: bool,
 }
 
-impl Visitor for Report<'_> {
+impl Analyser for Report<'_> {
     const KEEPS_TEXT: bool = true;
 
-    fn begin(&mut self, input: &Input) -> anyhow::Result<()> {
-        self.rows.begin(input);
-        self.checker.begin(input)
+    fn begin(&mut self, from: &Provenance) -> anyhow::Result<()> {
+        self.rows.begin(from);
+        self.checker.begin(from)
     }
 
-    fn record(&mut self, input: &Input, entry: &Entry, step: Step) -> anyhow::Result<()> {
+    fn record(&mut self, from: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
         self.rows.record(entry, step.call);
-        self.checker.record(input, entry, step)
+        self.checker.record(from, entry, step)
     }
 
-    fn activity(&mut self, seq: u64, activity: &Activity, calls: &[&Call]) {
+    fn activity(
+        &mut self,
+        _: &Provenance,
+        seq: u64,
+        activity: &Activity,
+        calls: &[&Call],
+    ) -> anyhow::Result<()> {
         self.rows.activity(seq, activity, calls);
+        Ok(())
     }
 
-    fn call(&mut self, input: &Input, call: Call) -> anyhow::Result<()> {
+    fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
         self.rows.call(&call);
         // Beside a capture, memory holds the same calls again.
         if !(call.from_memory && self.has_live) {
-            self.stats.add(input, &call);
+            self.stats.add(from, &call);
         }
-        self.checker.call(input, call)
+        self.checker.call(from, call)
     }
 
-    fn end(&mut self, input: &Input) -> anyhow::Result<()> {
-        self.checker.end(input)
+    fn end(&mut self, from: &Provenance) -> anyhow::Result<()> {
+        self.checker.end(from)
     }
 }

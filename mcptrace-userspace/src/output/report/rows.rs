@@ -9,7 +9,7 @@ use serde_with::skip_serializing_none;
 
 use crate::analysis::calls::{Call, Outcome, time_of};
 use crate::analysis::faults::explain;
-use crate::analysis::inputs::Input;
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
 use crate::analysis::show::{captured, gist};
 use crate::evidence::activity::Activity;
@@ -103,8 +103,8 @@ impl Rows {
         Self { masker, ..Self::default() }
     }
 
-    pub fn begin(&mut self, input: &Input) {
-        self.kept.inputs.push(input.name().clone());
+    pub fn begin(&mut self, from: &Provenance) {
+        self.kept.inputs.push(from.name().clone());
         self.activity = Lines::default();
     }
 

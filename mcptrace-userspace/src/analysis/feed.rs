@@ -1,0 +1,191 @@
+//! Feeds records, one at a time, to an analyser, together with the calls that they make up.
+//!
+//! The records may come from files, through [`walk`], or straight from a running capture, through a [`Feed`].
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::calls::{Call, Calls, Step};
+use super::envelope::Context;
+use super::inputs::{self, Input};
+use super::joiner::Joiner;
+use super::provenance::Provenance;
+use crate::evidence::activity::Activity;
+use crate::evidence::{Coverage, Entry, GapReason, Integrity, Record, Time};
+
+/// Takes the records of captures, and their calls. It gives each result as soon as it has it: by writing it, or by
+/// keeping it for a method of its own to hand out.
+pub trait Analyser {
+    /// Whether it keeps the text of open requests, so that the text counts against the budget for open calls.
+    const KEEPS_TEXT: bool = false;
+
+    /// Comes before the first record of each capture.
+    fn begin(&mut self, _from: &Provenance) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn record(&mut self, _from: &Provenance, _entry: &Entry, _step: Step) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Follows `record` for an activity record, with the calls that its process was serving.
+    fn activity(
+        &mut self,
+        _from: &Provenance,
+        _seq: u64,
+        _activity: &Activity,
+        _calls: &[&Call],
+    ) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// A call that has ended. It follows `record` for the record that ended it.
+    fn call(&mut self, _from: &Provenance, _call: Call) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Tells the time of a running capture, for what becomes certain only because nothing happens.
+    fn tick(&mut self, _from: &Provenance, _now: Time, _calls: &Calls) {}
+
+    /// Follows the last call of each capture.
+    fn end(&mut self, _from: &Provenance) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+/// The way from one capture's records to an analyser. Give it the same analyser each time.
+pub struct Feed {
+    joiner: Joiner,
+    pairing: Pairing,
+}
+
+#[derive(Default)]
+struct Pairing {
+    calls: Calls,
+    has_begun: bool,
+    coverage: Coverage,
+    is_sealed: bool,
+}
+
+impl Feed {
+    /// Results cite the records under `name`.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self { joiner: Joiner::new(name.into()), pairing: Pairing::default() }
+    }
+
+    pub fn provenance(&self) -> &Provenance {
+        self.joiner.provenance()
+    }
+
+    /// Takes the next record, as it would be stored.
+    pub fn put(&mut self, entry: &Entry, analyser: &mut impl Analyser) -> anyhow::Result<()> {
+        let Self { joiner, pairing } = self;
+        joiner.put(Cow::Borrowed(entry), &[], |from, entry, text| {
+            pairing.put(from, &entry, text, analyser)
+        })
+    }
+
+    /// Takes the next record of an input. False at its end.
+    #[inline]
+    pub fn read(
+        &mut self,
+        input: &mut Input,
+        analyser: &mut impl Analyser,
+    ) -> anyhow::Result<bool> {
+        let Self { joiner, pairing } = self;
+        input.join_next(joiner, |from, entry, text| pairing.put(from, &entry, text, analyser))
+    }
+
+    /// `now` is by the system's clock.
+    pub fn tick(&self, now: Time, analyser: &mut impl Analyser) {
+        let now = now.shifted(self.joiner.clock_offset().saturating_neg());
+        analyser.tick(self.provenance(), now, &self.pairing.calls);
+    }
+
+    /// Ends the capture, and with it the calls that are still open.
+    pub fn finish(&mut self, analyser: &mut impl Analyser) -> anyhow::Result<()> {
+        let Self { joiner, pairing } = self;
+        joiner.finish(|from, entry, text| pairing.put(from, &entry, text, analyser))?;
+        let from = joiner.provenance();
+        pairing.begin(from, analyser)?;
+        pairing.calls.finish();
+        pairing.calls.ended().try_for_each(|call| analyser.call(from, call))?;
+        analyser.end(from)
+    }
+
+    /// The scope and coverage of records that came from no file.
+    pub fn context(&self) -> Context {
+        let (from, is_sealed) = (self.provenance(), self.pairing.is_sealed);
+        let mut context = Context { coverage: self.pairing.coverage.clone(), ..Context::default() };
+        if !is_sealed {
+            context.coverage.add(GapReason::Unsealed);
+        }
+        self.add_limits(&mut context);
+        let integrity = if is_sealed { Integrity::Verified } else { Integrity::Unsealed };
+        let input = json!({"input": from.name(), "source": from.source(), "integrity": integrity});
+        context.with("inputs", [input])
+    }
+
+    /// Adds what was lost between the files and the analyser.
+    pub fn add_limits(&self, context: &mut Context) {
+        for warning in &self.joiner.missing {
+            context.partial(GapReason::MissingPart, warning);
+        }
+        let given_up = self.pairing.calls.given_up();
+        if given_up > 0 {
+            let warning =
+                format!("too many calls were open at once; the outcomes of {given_up} are unknown");
+            context.partial(GapReason::OpenCallLimit, warning);
+        }
+    }
+}
+
+impl Pairing {
+    #[inline]
+    fn begin<A: Analyser>(&mut self, from: &Provenance, analyser: &mut A) -> anyhow::Result<()> {
+        if std::mem::replace(&mut self.has_begun, true) {
+            return Ok(());
+        }
+        self.calls.weighs_text = A::KEEPS_TEXT;
+        analyser.begin(from)
+    }
+
+    #[inline]
+    fn put(
+        &mut self,
+        from: &Provenance,
+        entry: &Entry,
+        text: &[u8],
+        analyser: &mut impl Analyser,
+    ) -> anyhow::Result<()> {
+        self.begin(from, analyser)?;
+        analyser.record(from, entry, Step { text, ..self.calls.add(entry) })?;
+        self.is_sealed = matches!(entry.record, Record::Summary(_));
+        match &entry.record {
+            Record::Activity(activity) => {
+                analyser.activity(from, entry.seq, activity, &self.calls.served_by(activity.pid))?
+            }
+            Record::Gap(gap) => self.coverage.add(gap.reason.clone()),
+            Record::Summary(summary) => self.coverage.merge(&summary.coverage),
+            _ => {}
+        }
+        self.calls.ended().try_for_each(|call| analyser.call(from, call))
+    }
+}
+
+/// Reads each input once, to its end.
+pub fn walk(inputs: &mut [Input], analyser: &mut impl Analyser) -> anyhow::Result<Context> {
+    let mut limits = Context::default();
+    for input in inputs.iter_mut() {
+        let mut feed = Feed::new(input.name().clone());
+        while feed.read(input, analyser)? {}
+        feed.finish(analyser)?;
+        feed.add_limits(&mut limits);
+    }
+    let mut context = inputs::context(&*inputs);
+    context.coverage.merge(&limits.coverage);
+    context.warnings.append(&mut limits.warnings);
+    Ok(context)
+}
