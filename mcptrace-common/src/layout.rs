@@ -56,6 +56,7 @@ layout! {
         socket_sock = "socket.sk",
         socket_type = "socket.type",
         sock_socket = "sock.sk_socket",
+        sock_peer_pid = "sock.sk_peer_pid",
         sock_family = "sock_common.skc_family",
         sock_local = "sock_common.skc_rcv_saddr",
         sock_remote = "sock_common.skc_daddr",

@@ -6,6 +6,7 @@
 
 pub mod activity;
 mod layout;
+pub mod name;
 
 pub use layout::Layout;
 
@@ -22,6 +23,8 @@ pub struct Settings {
     pub all: u32,
     /// Not 0: a target's children become targets.
     pub children: u32,
+    /// Not 0: a process that runs a program of the table of [`name`]s becomes a target.
+    pub by_name: u64,
 }
 
 /// Indexes of the `COUNTERS` map. A probe never drops an error: it counts it here.
@@ -131,6 +134,8 @@ pub struct Object {
     pub remote_address: [u8; 16],
     /// The inode of the socket's network namespace.
     pub network: u64,
+    /// For a Unix socket that has connected to an address: the process that listens there, or 0.
+    pub listener: u64,
     pub local_port: u16,
     pub remote_port: u16,
     pub class: u16,

@@ -10,6 +10,7 @@ mod copy;
 mod events;
 mod io;
 mod kernel;
+mod name;
 mod pieces;
 mod process;
 mod streams;

@@ -50,10 +50,17 @@ fn number(identity: u64, level: u32) -> Result<Number> {
 }
 
 /// A task's process id as the tracer sees it; 0 where the tracer cannot see it.
-#[inline(never)]
+#[inline(always)]
 pub fn visible_pid(task: u64) -> u32 {
+    let identity = || read(read(task, offset!(task_leader))?, offset!(task_pid));
+    visible(identity().unwrap_or(0))
+}
+
+/// The same for a `struct pid`.
+#[inline(never)]
+pub fn visible(identity: u64) -> u32 {
     let find = || -> Result<u32> {
-        let (identity, own_level) = identity(task)?;
+        let own_level = read(identity, offset!(pid_level))?;
         if setting!(pid_namespace) == 0 {
             return Ok(number(identity, 0)?.pid);
         }
@@ -81,11 +88,15 @@ pub fn target() -> Option<u32> {
         0 => (bpf_get_current_pid_tgid() >> 32) as u32,
         _ => visible_pid(current_task()),
     };
-    let traced = match setting!(all) {
+    is_target(pid).then_some(pid)
+}
+
+#[inline(always)]
+pub fn is_target(pid: u32) -> bool {
+    match setting!(all) {
         0 => SIEVE.get(pid % SIEVE_SIZE) == Some(&1) && TARGETS.get_ptr(pid).is_some(),
         _ => pid != 0 && pid != setting!(tracer_pid),
-    };
-    traced.then_some(pid)
+    }
 }
 
 /// The current thread's id as the tracer sees it. Only for a target.
@@ -136,7 +147,12 @@ fn try_fork(context: &RawTracePointContext) -> Result {
     {
         return Ok(());
     }
-    let pid = visible_pid(child);
+    adopt(context, visible_pid(child), child)
+}
+
+/// Makes a new process a target, and reports its start.
+#[inline(always)]
+fn adopt(context: &RawTracePointContext, pid: u32, task: u64) -> Result {
     if let Some(mark) = SIEVE.get_ptr_mut(pid % SIEVE_SIZE) {
         // SAFETY: array entries live as long as the map, and every writer stores the same value.
         unsafe { *mark = 1 };
@@ -146,12 +162,26 @@ fn try_fork(context: &RawTracePointContext) -> Result {
         warn!(context, "process {} is not traced: there are too many targets", pid);
         return Ok(());
     }
-    events::send(&describe(kind::FORK, pid, child)?);
+    events::send(&describe(kind::FORK, pid, task)?);
     Ok(())
 }
 
+/// Makes the current process a target if `--name` asks for the program that it is about to run.
+#[inline(always)]
+fn adopt_by_name(context: &RawTracePointContext) -> Result {
+    if setting!(by_name) == 0 || target().is_some() {
+        return Ok(());
+    }
+    let pid = visible_pid(current_task());
+    if pid == 0 || !crate::name::matches()? {
+        return Ok(());
+    }
+    adopt(context, pid, current_task())
+}
+
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
-pub fn process_exec(_: RawTracePointContext) -> i32 {
+pub fn process_exec(context: RawTracePointContext) -> i32 {
+    report(adopt_by_name(&context));
     report(try_exec())
 }
 

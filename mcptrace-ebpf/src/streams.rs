@@ -132,6 +132,10 @@ fn describe(object: &mut Object, file: u64, inode: u64) -> Result {
             let peer = read(sock, offset!(unix_peer))?;
             let named = |sock| read::<u64>(sock, offset!(unix_address)).is_ok_and(|name| name != 0);
             object.named = (named(sock) || named(peer)).into();
+            if object.named != 0 && !named(sock) {
+                object.listener =
+                    crate::process::visible(read(sock, offset!(sock_peer_pid))?).into();
+            }
             object.peer = socket_stream(peer).unwrap_or(0);
             return Ok(());
         }

@@ -30,6 +30,7 @@ mod output;
 #[cfg(live)]
 mod procfs;
 mod protocol;
+mod recorder;
 mod schema;
 mod serve;
 mod units;
@@ -37,3 +38,10 @@ mod units;
 // Without it, a build for the fuzzers compiles only what they reach.
 #[cfg(not(fuzzing))]
 pub use cli::run;
+
+#[cfg(not(live))]
+fn needs_linux(what: &str) -> anyhow::Error {
+    anyhow::anyhow!(
+        "{what} needs a build for x86-64 Linux; this one reads memory images and evidence"
+    )
+}

@@ -1,7 +1,16 @@
-//! What `/proc` says of one process, for both sources.
+//! The one reader of `/proc`, for both sources.
+//!
+//! `procfs-core` parses the files that have a structure. They are read here first, because a process can put
+//! bytes that are not UTF-8 in its name, for which the crate would refuse the whole file.
 
 use std::fs;
-use std::path::Path;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+pub use procfs_core::net::TcpState;
+use procfs_core::net::{TcpNetEntries, UdpNetEntries};
+pub use procfs_core::process::{Stat, Status};
+use procfs_core::{ExplicitSystemInfo, FromRead, FromReadSI};
 
 use crate::evidence::Process;
 
@@ -9,39 +18,83 @@ pub fn boot_id() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
 }
 
+/// `/proc/PID/FILE`.
+pub fn path(pid: u32, file: impl std::fmt::Display) -> PathBuf {
+    format!("/proc/{pid}/{file}").into()
+}
+
+pub fn bytes(pid: u32, file: &str) -> Option<Vec<u8>> {
+    fs::read(path(pid, file)).ok()
+}
+
 pub fn text(pid: u32, file: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
+    Some(String::from_utf8_lossy(&bytes(pid, file)?).into_owned())
 }
 
-/// The entries of a folder whose names are numbers.
-pub fn numbered(folder: impl AsRef<Path>) -> impl Iterator<Item = u32> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+/// Where a link such as `exe`, `cwd` or `fd/3` leads.
+pub fn link(pid: u32, file: impl std::fmt::Display) -> Option<PathBuf> {
+    fs::read_link(path(pid, file)).ok()
 }
 
-/// The fields of `/proc/PID/status`.
-pub struct Status(String);
+fn parse<T: FromRead>(pid: u32, file: &str) -> Option<T> {
+    T::from_read(text(pid, file)?.as_bytes()).ok()
+}
 
-impl Status {
-    pub fn of(pid: u32) -> Option<Self> {
-        text(pid, "status").map(Self)
-    }
+/// Every process that this one can see.
+pub fn pids() -> impl Iterator<Item = u32> {
+    numbered_in("/proc".into())
+}
 
-    pub fn words(&self, name: &str) -> impl Iterator<Item = &str> {
-        let line = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        line.unwrap_or_default().split_whitespace()
-    }
+/// The entries of a process's folder, such as `task` or `fd`, whose names are numbers.
+pub fn numbered(pid: u32, folder: &str) -> impl Iterator<Item = u32> + use<> {
+    numbered_in(path(pid, folder))
+}
 
-    pub fn number(&self, name: &str) -> Option<u32> {
-        self.words(name).next()?.parse().ok()
-    }
+fn numbered_in(folder: PathBuf) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
 
-    /// A process whose first thread has ended is a zombie too, while its other threads run.
-    pub fn has_ended(&self) -> bool {
-        matches!(self.words("State").next(), Some("Z" | "X")) && self.number("Threads") <= Some(1)
+pub fn status(pid: u32) -> Option<Status> {
+    parse(pid, "status")
+}
+
+/// The status of a process that has not ended. One whose first thread has ended is a zombie too, while its other
+/// threads run.
+pub fn living(pid: u32) -> Option<Status> {
+    status(pid).filter(|status| !status.state.starts_with(['Z', 'X']) || status.threads > 1)
+}
+
+pub fn thread_stat(pid: u32, thread: u32) -> Option<Stat> {
+    parse(pid, &format!("task/{thread}/stat"))
+}
+
+pub fn parent(pid: u32) -> Option<u32> {
+    thread_stat(pid, pid)?.ppid.try_into().ok().filter(|parent| *parent != 0)
+}
+
+/// The parent, its parent, and so on.
+pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(parent(pid), |child| parent(*child))
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let lists =
+        numbered(pid, "task").filter_map(|thread| text(pid, &format!("task/{thread}/children")));
+    lists
+        .flat_map(|list| list.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>())
+        .collect()
+}
+
+/// Up to `most` descendants, the nearest first.
+pub fn descendants(pid: u32, most: usize) -> Vec<u32> {
+    let (mut found, mut at) = (children(pid), 0);
+    while at < found.len() && found.len() < most {
+        found.extend(children(found[at]));
+        at += 1;
     }
+    found.truncate(most);
+    found
 }
 
 pub fn comm(pid: u32) -> Option<String> {
@@ -50,17 +103,16 @@ pub fn comm(pid: u32) -> Option<String> {
 
 /// A process that has not ended.
 pub fn process(pid: u32) -> Option<Process> {
-    let status = Status::of(pid).filter(|status| !status.has_ended())?;
-    // The name may hold spaces and brackets, so the fields are counted from its end.
-    let ticks = text(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    let (status, stat) = (living(pid)?, thread_stat(pid, pid)?);
+    let inner_pids = status.nspid.unwrap_or_default().into_iter().skip(1);
     Some(Process {
         pid,
-        ppid: status.number("PPid").filter(|parent| *parent != 0),
-        comm: comm(pid)?,
-        cmdline: strings(text(pid, "cmdline").unwrap_or_default().as_bytes()),
-        uid: status.number("Uid"),
-        start_ticks: Some(ticks),
-        container_pid: status.words("NSpid").skip(1).last().and_then(|inner| inner.parse().ok()),
+        ppid: stat.ppid.try_into().ok().filter(|parent| *parent != 0),
+        comm: stat.comm,
+        cmdline: strings(&bytes(pid, "cmdline").unwrap_or_default()),
+        uid: Some(status.ruid),
+        start_ticks: Some(stat.starttime),
+        container_pid: inner_pids.last().and_then(|inner| inner.try_into().ok()),
         ..Process::default()
     })
 }
@@ -69,4 +121,77 @@ pub fn process(pid: u32) -> Option<Process> {
 pub fn strings(bytes: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(bytes);
     text.trim_end_matches('\0').split_terminator('\0').map(String::from).collect()
+}
+
+/// A row of the kernel's tables of TCP and UDP sockets. An IPv4 address is never mapped into IPv6.
+pub struct Socket {
+    pub inode: u64,
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    /// `None` for UDP.
+    pub state: Option<TcpState>,
+}
+
+/// The TCP and UDP sockets of the network namespace that a process is in.
+pub fn sockets(pid: u32) -> Vec<Socket> {
+    fn table<T: FromReadSI>(pid: u32, name: &str) -> Option<T> {
+        // Only the byte order bears on these tables.
+        let (boot_time_secs, ticks_per_second, page_size) = (0, 100, 4096);
+        let is_little_endian = cfg!(target_endian = "little");
+        let system =
+            ExplicitSystemInfo { boot_time_secs, ticks_per_second, page_size, is_little_endian };
+        T::from_read(bytes(pid, &format!("net/{name}"))?.as_slice(), &system).ok()
+    }
+    let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+    let socket = |inode, local, remote, state| Socket {
+        inode,
+        local: plain(local),
+        remote: plain(remote),
+        state,
+    };
+    let tcp = ["tcp", "tcp6"]
+        .into_iter()
+        .filter_map(|name| table(pid, name))
+        .flat_map(|TcpNetEntries(rows)| rows);
+    let udp = ["udp", "udp6"]
+        .into_iter()
+        .filter_map(|name| table(pid, name))
+        .flat_map(|UdpNetEntries(rows)| rows);
+    tcp.map(|row| socket(row.inode, row.local_address, row.remote_address, Some(row.state)))
+        .chain(udp.map(|row| socket(row.inode, row.local_address, row.remote_address, None)))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::net::TcpListener;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_hide_behind_its_name() {
+        let script = r"printf 'a) \377:(b' >/proc/$$/comm; echo; read line";
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", script, "", "last"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        let found = process(child.id()).unwrap();
+        assert_eq!(found.comm, "a) \u{fffd}:(b");
+        assert_eq!(found.cmdline, ["/bin/sh", "-c", script, "", "last"]);
+        assert_eq!(found.ppid, Some(std::process::id()));
+        assert!(children(std::process::id()).contains(&child.id()));
+        child.wait().unwrap();
+    }
+
+    #[test]
+    fn a_listening_socket_is_listed_with_its_address() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let sockets = sockets(std::process::id());
+        assert!(
+            sockets.iter().any(|row| row.local == address && row.state == Some(TcpState::Listen))
+        );
+    }
 }

@@ -7,16 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use super::destination::{Destination, OutputArgs, Screen};
 use super::flags::Flags;
-use super::live::{CaptureArgs, TargetArgs};
-use super::remote::RemoteArgs;
-use super::tracing::Plan;
-use crate::analysis::diagnosis::{DEFAULT_SLOW, Diagnosis, Query, diagnose};
+use super::outputs::OutputArgs;
+use crate::analysis::diagnosis::{Diagnosis, Query, diagnose};
 use crate::analysis::envelope::Envelope;
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
 use crate::output::{self, print};
+use crate::recorder::{self, Description, Remote, Settings, Targets};
 
 /// How long running processes are watched, unless the user says.
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
@@ -26,11 +24,11 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Evidence from an earlier diagnose or live --activity; - is standard input
-    #[arg(group = "target", conflicts_with_all = ["output", "duration", "host"])]
+    #[arg(group = "target", conflicts_with_all = ["pid", "name", "command", "output", "duration", "host"])]
     evidence: Option<PathBuf>,
     #[command(flatten)]
-    target: TargetArgs,
-    /// Stop after this long; 0 means when stopped [default: 30s for --pid]
+    targets: Targets,
+    /// Stop after this long; 0 means when stopped [default: 30s for --pid and --name]
     #[arg(long, value_name = "TIME", value_parser = crate::units::duration)]
     duration: Option<Duration>,
     #[command(flatten)]
@@ -48,15 +46,16 @@ pub struct Args {
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]
-    remote: RemoteArgs,
+    remote: Remote,
     #[command(flatten)]
-    capture: CaptureArgs,
+    settings: Settings,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   sudo mcptrace diagnose --pid 4242                            watch it for 30 s, while you repeat the problem
   sudo mcptrace diagnose --pid 4242 --focus freeze --duration 3s   what is it stuck on?
+  sudo mcptrace diagnose --name weather.py                     a server by its name, also when it starts
   sudo mcptrace diagnose -o why.jsonl -- node server.js        a command, from its start
   mcptrace diagnose why.jsonl --json                           the same answer, later
   mcptrace diagnose --host me@build7 --pid 4242                on another host, through ssh
@@ -69,39 +68,44 @@ pub fn run(args: Args) -> Result<ExitCode> {
         show(&diagnose(&mut Input::open(path)?, &args.query, masker)?, args.json)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let plan = Plan {
-        target: &args.target,
+    let description = Description {
+        targets: args.targets.clone(),
         all: false,
-        capture: &args.capture,
-        remote: &args.remote,
-        duration: args.duration.or(args.target.command.is_empty().then_some(DEFAULT_DURATION)),
-        slow: Some(args.query.slow().unwrap_or(DEFAULT_SLOW)),
-        dns: !args.query.no_dns,
+        duration: args.duration.or(args.targets.command.is_empty().then_some(DEFAULT_DURATION)),
+        activity: true,
+        slow: args.query.slow(),
+        no_dns: args.query.no_dns,
+        remote: args.remote.clone(),
+        settings: args.settings.clone(),
     };
-    plan.status(watch(&plan, &args, masker))
-}
-
-/// The diagnosis reads the evidence as it is written, so it is the one that the file will give.
-fn watch(plan: &Plan, args: &Args, masker: Masker) -> Result<ExitCode> {
     let output = OutputArgs {
         output: args.output.clone(),
         force: args.force,
         json: args.json,
         ..OutputArgs::default()
     };
-    plan.check(&output)?;
+    super::live::guarded(&description, &output, || watch(&description, &output, &args, masker))
+}
+
+/// The diagnosis is given the records as they are written, so it is the one that the file will give.
+fn watch(
+    description: &Description,
+    output: &OutputArgs,
+    args: &Args,
+    masker: Masker,
+) -> Result<ExitCode> {
     let name =
         args.output.as_ref().map_or("capture".into(), |path| path.to_string_lossy().into_owned());
     let (query, mut reading) = (args.query.clone(), None);
-    let traced = plan.trace(|| {
-        let mut destination = Destination::open(&output, Screen::Stdout)?;
+    let recorded = recorder::record(description, || {
+        let mut destination = output.open_file(None)?;
         let (reader, writer) = io::pipe()?;
-        destination.divert(writer);
+        destination.send_json_to(writer);
         reading = Some(std::thread::spawn(move || {
             diagnose(&mut Input::new(&name, reader)?, &query, masker)
         }));
-        match plan.duration.filter(|duration| !duration.is_zero()) {
-            _ if plan.launches() => {}
+        match description.duration.filter(|duration| !duration.is_zero()) {
+            _ if description.launches() => {}
             Some(time) => super::say(format_args!(
                 "watching for {}; repeat the problem now. Ctrl-C stops sooner",
                 output::text::duration(time)
@@ -112,14 +116,14 @@ fn watch(plan: &Plan, args: &Args, masker: Masker) -> Result<ExitCode> {
     })?;
     let result =
         reading.and_then(|thread| thread.join().ok()).ok_or(anyhow!("the diagnosis failed"))??;
-    if plan.launches() {
+    if description.launches() {
         // Standard error may be the very pipe that nobody reads, or closed.
         let _ = output::diagnosis::write(&result, &mut io::stderr().lock());
         print::warnings(&result.context);
     } else {
         show(&result, args.json)?;
     }
-    traced.command.status()
+    recorded.command.status()
 }
 
 fn show(result: &Envelope<Diagnosis>, json: bool) -> Result<()> {

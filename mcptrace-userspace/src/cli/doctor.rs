@@ -11,7 +11,7 @@ pub struct Args {}
 
 #[cfg(not(live))]
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    Err(super::needs_linux("live capture"))
+    Err(crate::needs_linux("live capture"))
 }
 
 #[cfg(live)]

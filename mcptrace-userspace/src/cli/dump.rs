@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::args::LimitArgs;
-use super::destination::{Destination, OutputArgs, Screen};
+use super::outputs::OutputArgs;
 use crate::dump::{Input, Options, Scan, Split, Symbols};
+use crate::recorder::MessageLimits;
 use crate::units::size;
 
 /// Recover MCP messages from memory images, core files or running processes
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, hide = true)]
     name: Option<String>,
     #[command(flatten)]
-    limits: LimitArgs,
+    limits: MessageLimits,
     /// The most copies of one message that are listed
     #[arg(long, value_name = "COUNT", default_value_t = Options::default().max_copies)]
     max_copies: usize,
@@ -90,7 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(folder) = &args.output_dir {
         Split::prepare(folder, scan.pids(), args.output.force)?;
     }
-    let mut destination = Destination::open(&args.output, Screen::Stdout)?;
+    let mut destination = args.output.open()?;
     let counts = match &args.output_dir {
         Some(folder) => {
             let mut split = Split::new(folder, args.output.force, &mut destination);

@@ -3,26 +3,24 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::args::LimitArgs;
-use super::destination::{Destination, OutputArgs, Screen};
-use super::remote::RemoteArgs;
-use super::rotation::RotationArgs;
-use super::tracing::{self, Plan};
-use crate::analysis::diagnosis::DEFAULT_SLOW;
+use anyhow::{Result, ensure};
+
+use super::outputs::OutputArgs;
 use crate::evidence::Count;
-use crate::units::size;
+use crate::recorder::{self, Description, Recorded, Remote, Rotation, Screen, Settings, Targets};
+use crate::units::{duration, size};
 
 /// Show the MCP traffic of running processes, through eBPF (Linux, as root)
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    target: TargetArgs,
+    targets: Targets,
     /// Trace every MCP session on this host
-    #[arg(long, group = "target")]
+    #[arg(long, group = "target", conflicts_with_all = ["pid", "name", "command"])]
     all: bool,
     /// Stop after this long, such as 30s or 5m
-    #[arg(long, value_name = "TIME", value_parser = crate::units::duration)]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
     duration: Option<Duration>,
     /// Also show the files, programs, connections and slow calls under each MCP call
     #[arg(long, conflicts_with = "all")]
@@ -35,17 +33,22 @@ pub struct Args {
     no_dns: bool,
     #[command(flatten)]
     output: OutputArgs,
+    /// Seal the evidence at this size and go on in a new file; live.jsonl becomes live.000001.jsonl
+    #[arg(long, value_name = "SIZE", value_parser = size, requires = "output", conflicts_with_all = ["json", "host"])]
+    rotate: Option<usize>,
+    /// With --rotate: keep this many files, the current one included, and remove older ones [default: all]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(2..), requires = "rotate")]
+    keep: Option<u64>,
     #[command(flatten)]
-    rotation: RotationArgs,
+    remote: Remote,
     #[command(flatten)]
-    remote: RemoteArgs,
-    #[command(flatten)]
-    capture: CaptureArgs,
+    settings: Settings,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   sudo mcptrace live --pid 4242                    a running agent or server, and its children
+  sudo mcptrace live --name codex                  an agent by its name, now and whenever it starts
   sudo mcptrace live -o live.jsonl -- node app.js  a command, from its first byte, keeping the evidence
   sudo mcptrace live --all --duration 5m           every session on this host
   sudo mcptrace live --all -q -o mcp.jsonl --rotate 1GiB --keep 20     for as long as it runs
@@ -54,79 +57,65 @@ Examples:
 
 With -- COMMAND the transcript goes to standard error, and the exit status is the command's (125: the tracer failed).";
 
-/// The processes to trace.
-#[derive(clap::Args, Clone, Debug, Default)]
-#[command(group(clap::ArgGroup::new("target").required(true)))]
-pub struct TargetArgs {
-    /// Trace these processes, with all their threads and descendants
-    #[arg(long, value_name = "PID", num_args = 1.., value_delimiter = ',', group = "target")]
-    pub pid: Vec<u32>,
-    /// Run this command and trace it; it keeps standard input and output
-    #[arg(last = true, value_name = "COMMAND", group = "target")]
-    pub command: Vec<String>,
-    /// Do not trace descendants
-    #[arg(long)]
-    pub no_children: bool,
-    /// Run the command as this user [default: the one who ran sudo]
-    #[arg(long, value_name = "NAME", requires = "command")]
-    pub user: Option<String>,
-    /// When the capture ends, leave the command running and exit
-    #[arg(long, requires = "command")]
-    pub detach: bool,
+impl Args {
+    fn description(&self) -> Description {
+        Description {
+            targets: self.targets.clone(),
+            all: self.all,
+            duration: self.duration,
+            activity: self.activity,
+            slow: self.slow,
+            no_dns: self.no_dns,
+            remote: self.remote.clone(),
+            settings: self.settings.clone(),
+        }
+    }
 }
 
-/// How to capture.
-#[derive(clap::Args, Clone, Debug)]
-pub struct CaptureArgs {
-    /// Put no probes on TLS libraries (probes patch a target's code while they are attached)
-    #[arg(long)]
-    pub no_tls: bool,
-    #[command(flatten)]
-    pub limits: LimitArgs,
-    /// The most held for unfinished messages, all streams together
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
-    pub max_held: usize,
-    /// The most processes that are traced at once
-    #[arg(long, value_name = "COUNT", default_value_t = 32768, value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
-    pub max_targets: u32,
-    /// The kernel's buffer; a burst beyond it is lost, and counted
-    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = size)]
-    pub ring_size: usize,
-    /// End the capture when the evidence reaches this size
-    #[arg(long, value_name = "SIZE", value_parser = size, requires = "output")]
-    pub max_output: Option<usize>,
+pub fn run(args: Args) -> Result<ExitCode> {
+    let description = args.description();
+    guarded(&description, &args.output, || trace(&description, &args))
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let plan = Plan {
-        target: &args.target,
-        all: args.all,
-        capture: &args.capture,
-        remote: &args.remote,
-        duration: args.duration,
-        slow: args.activity.then(|| args.slow.unwrap_or(DEFAULT_SLOW)),
-        dns: !args.no_dns,
+/// Checks the output flags, and runs a capture. A failure of the tracer gets a status that tells it from a command's.
+pub(super) fn guarded(
+    description: &Description,
+    output: &OutputArgs,
+    capture: impl FnOnce() -> Result<ExitCode>,
+) -> Result<ExitCode> {
+    let check = || {
+        let mixes = description.launches() && output.json;
+        ensure!(!mixes, "--json would mix with the command's output; use -o FILE");
+        output.check()
     };
-    plan.status(trace(&plan, &args.output, &args.rotation))
+    match check().and_then(|()| capture()) {
+        Err(error) if description.launches() => Ok(super::fail(&error, recorder::TRACER_FAILED)),
+        result => result,
+    }
 }
 
-fn trace(plan: &Plan, output: &OutputArgs, rotation: &RotationArgs) -> anyhow::Result<ExitCode> {
-    plan.check(output)?;
-    let rotation = rotation.plan(output.output.as_deref(), output.force)?;
-    let speaks =
-        !output.quiet && plan.slow.is_none() && !plan.remote.remote_end && rotation.is_none();
-    let screen = if plan.launches() { Screen::Stderr } else { Screen::Stdout };
-    let tracing::Traced { summary, command } = plan.trace(|| {
-        if !plan.launches() && !output.quiet && !plan.remote.remote_end {
+fn trace(description: &Description, args: &Args) -> Result<ExitCode> {
+    let output = &args.output;
+    let rotation = args.rotate.zip(output.output.as_deref());
+    let rotation = rotation.map(|(size, path)| Rotation::new(path, size, args.keep, output.force));
+    let rotation = rotation.transpose()?;
+    let speaks = !output.quiet && !args.remote.remote_end;
+    let screen = if description.launches() { Screen::Stderr } else { Screen::Stdout };
+    let Recorded { summary, command } = recorder::record(description, || {
+        if speaks && !description.launches() {
             super::say("tracing; Ctrl-C stops");
         }
-        let mut destination = Destination::rotating(output, screen, rotation)?;
-        if plan.remote.host.is_none() {
-            destination.spool(screen);
+        let mut destination = output.open_file(rotation)?;
+        if output.json {
+            destination.send_json_to(std::io::stdout());
+        } else if speaks && args.remote.host.is_some() {
+            destination.show(output.transcript(screen), screen);
+        } else if speaks {
+            destination.show_spooled(output.transcript(screen), screen);
         }
         Ok(destination)
     })?;
-    if summary.count(Count::Messages) == 0 && speaks {
+    if summary.count(Count::Messages) == 0 && speaks && !args.activity && args.rotate.is_none() {
         super::say(match summary.count(Count::UndecidedMessages) {
             0 => "no MCP traffic was seen on the pipes and sockets of the traced processes".into(),
             count => format!(
@@ -135,4 +124,43 @@ fn trace(plan: &Plan, output: &OutputArgs, rotation: &RotationArgs) -> anyhow::R
         });
     }
     command.status()
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Live {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    fn parse(words: Vec<String>) -> Description {
+        let fixed = ["live", "--output=file"].map(String::from);
+        Live::try_parse_from(fixed.into_iter().chain(words)).unwrap().args.description()
+    }
+
+    #[test]
+    fn a_description_survives_the_command_line_and_json() {
+        for line in [
+            "--all --duration 1.5 --no-tls --no-stderr --max-output 1MiB --host me@there --port 22",
+            "--pid 1 2 --name a,b --no-children --activity --slow 1500us --no-dns --remote-end",
+            "--max-message 1 --max-depth 2 --max-held 3 --max-targets 4 --ring-size 5 --name=-x",
+            "--user=-u --detach -- ./agent --pid 'a b' -- ''",
+        ] {
+            let description = parse(shlex::split(line).unwrap());
+            assert_eq!(parse(description.arguments()), description);
+            let json = serde_json::to_string(&description).unwrap();
+            assert_eq!(serde_json::from_str::<Description>(&json).unwrap(), description);
+        }
+    }
+
+    /// So a release that lacks the later flags still serves as the far end of `--host`.
+    #[test]
+    fn defaults_are_left_out_of_the_command_line() {
+        assert_eq!(parse(vec!["--pid".into(), "7".into()]).arguments(), ["--pid=7"]);
+    }
 }

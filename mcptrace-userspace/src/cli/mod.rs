@@ -1,10 +1,8 @@
 //! The command line: one thin file a subcommand.
 
-mod args;
 mod check;
 mod compare;
 mod demo;
-mod destination;
 mod diagnose;
 mod doctor;
 mod dump;
@@ -12,18 +10,13 @@ mod export;
 mod flags;
 mod generate;
 mod live;
+mod outputs;
 mod ps;
-mod remote;
 mod report;
-mod rotation;
 mod serve;
 mod service;
 mod show;
-mod spool;
 mod stats;
-mod store;
-mod tracing;
-mod write_behind;
 
 use std::process::ExitCode;
 
@@ -93,11 +86,4 @@ pub fn run() -> ExitCode {
 fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
     say(format_args!("{error:#}"));
     ExitCode::from(status)
-}
-
-#[cfg(not(live))]
-fn needs_linux(what: &str) -> anyhow::Error {
-    anyhow::anyhow!(
-        "{what} needs a build for x86-64 Linux; this one reads memory images and evidence"
-    )
 }

@@ -109,7 +109,7 @@ fn first_few(mut words: Vec<String>, separator: &str) -> String {
 
 #[cfg(not(live))]
 fn of_host(_: &Args) -> anyhow::Result<()> {
-    Err(super::needs_linux("listing running processes"))
+    Err(crate::needs_linux("listing running processes"))
 }
 
 #[cfg(live)]

@@ -30,7 +30,7 @@ impl Source for ProcessMemory {
 
 pub fn read(pid: u32) -> anyhow::Result<(Container, Arc<dyn Source>)> {
     let read = || -> io::Result<_> {
-        let memory = File::open(format!("/proc/{pid}/mem"))?;
+        let memory = File::open(procfs::path(pid, "mem"))?;
         Ok((
             memory,
             procfs::process(pid).ok_or(io::Error::other("it has ended"))?,
@@ -51,11 +51,11 @@ pub fn read(pid: u32) -> anyhow::Result<(Container, Arc<dyn Source>)> {
 
 /// The pages that the process has touched. To read any other would make the kernel allocate or load it.
 fn pages_in_use(pid: u32) -> io::Result<Vec<Run>> {
-    let pagemap = File::open(format!("/proc/{pid}/pagemap"))?;
+    let pagemap = File::open(procfs::path(pid, "pagemap"))?;
     let mut runs: Vec<Run> = Vec::new();
     let mut entries = vec![0; 1 << 16];
     for (mut address, end) in
-        mappings(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/smaps"))?))
+        mappings(&String::from_utf8_lossy(&fs::read(procfs::path(pid, "smaps"))?))
     {
         while address < end {
             let wanted = entries.len().min(((end - address) / PAGE * 8) as usize);

@@ -8,6 +8,9 @@ use serde_with::skip_serializing_none;
 use super::Time;
 use crate::code::code;
 
+/// A system call that takes this long is slow, unless the user says otherwise.
+pub const DEFAULT_SLOW: std::time::Duration = std::time::Duration::from_millis(500);
+
 /// A file opened, a program run, a connection made, or a slow or failed call.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -24,6 +24,7 @@ code! {
         CompatProcess = "compat_process",
         UnreadableBuffer = "unreadable_buffer",
         OutputNotPiped = "output_not_piped",
+        UntracedDaemon = "untraced_daemon",
         ProbeError = "probe_error",
         TooManyTargets = "too_many_targets",
         ActivityLimit = "activity_limit",

@@ -31,6 +31,7 @@ const fn launcher(
 }
 
 const SHELLS: &str = "sh bash dash zsh ash";
+const WRAPPERS: &str = "env exec nohup setsid stdbuf";
 const CONTAINERS: &str = "docker podman nerdctl";
 
 const LAUNCHERS: [Launcher; 12] = [
@@ -61,7 +62,7 @@ const LAUNCHERS: [Launcher; 12] = [
     launcher("java dotnet", "exec", "-cp -classpath --class-path -p --module-path", ""),
     launcher("ruby perl php", "", "-I -d", "-e"),
     launcher(SHELLS, "", "-o", "-c -lc -ic -ec -xc -uc -cl -ce -lic -ilc -euc -exc -euxc"),
-    launcher("env exec nohup setsid stdbuf", "", "-u -C", ""),
+    launcher(WRAPPERS, "", "-u -C", ""),
     launcher(
         CONTAINERS,
         "run container",
@@ -78,6 +79,11 @@ pub const PLAIN_FOLDERS: &str = ". .. dist build src lib bin out esm cjs";
 pub const PACKAGE_FOLDERS: &str = "node_modules site-packages";
 /// Scripts, without their suffixes, that are known by their folder.
 pub const INDEX_SCRIPTS: &str = "index __main__";
+
+/// The launchers that run a script or package of this host, and stay while it runs.
+pub fn interpreters() -> impl Iterator<Item = &'static Launcher> {
+    LAUNCHERS.iter().filter(|launcher| ![WRAPPERS, CONTAINERS].contains(&launcher.programs))
+}
 
 impl End {
     /// What to call this end: its own name, else its package or script, else its address, else the kernel's name.

@@ -147,7 +147,8 @@ impl Header {
 
     /// Whether the file holds all that its processes ever sent.
     pub fn is_from_start(&self) -> bool {
-        !self.targets.command.is_empty() && self.part <= Some(1)
+        let Targets { pids, names, command, .. } = &self.targets;
+        !command.is_empty() && pids.len() <= 1 && names.is_empty() && self.part <= Some(1)
     }
 }
 
@@ -156,6 +157,9 @@ impl Header {
 #[serde(default)]
 pub struct Targets {
     pub pids: Vec<u32>,
+    /// The names of programs or scripts, each of which was a target whenever it ran.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
     /// The command that the tracer started.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,

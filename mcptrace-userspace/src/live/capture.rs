@@ -1,30 +1,32 @@
 //! One capture, from loading the probes to the last drain of the ring.
 
-use std::collections::HashSet;
 use std::io;
 use std::process::Child;
 use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use mcptrace_common::{Settings, counter};
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::Runtime;
 
 use super::activity::Recorder;
-use super::engine::{Config, Engine, Host};
-use super::event::{Clock, Event, Stream};
+use super::daemons::Daemons;
+use super::engine::{Config, Engine};
+use super::event::{Clock, Event};
 use super::launch::{self, Launched, pass_on};
+use super::machine::{self, Machine};
 use super::probe_log::ProbeLog;
 use super::probes::Probes;
-use super::procfs::{self, Machine, Status};
+use super::targets::{self, Lifetime};
 use super::tls::{Attacher, Report, Request};
-use super::{Options, Output, Target};
+use super::{Options, Output};
 use crate::evidence::activity::milliseconds;
-use crate::evidence::{Count, Gap, GapReason, Header, Process, ProcessEvent, Source, Targets};
+use crate::evidence::{Count, Gap, GapReason, Header, ProcessEvent, Source, Targets};
 use crate::interrupts::Signals;
+use crate::procfs;
 
 /// How often the ring is read while there is traffic, and while there is none. A backlog wakes the reader sooner.
 const BUSY_POLL: Duration = Duration::from_millis(5);
@@ -47,6 +49,7 @@ pub struct Capture {
     activity: Option<Recorder>,
     tls: Option<(Sender<Request>, Receiver<Report>)>,
     held: Option<launch::Held>,
+    daemons: Daemons,
     header: Header,
     signals: Signals,
     /// The probes' counters, as far as gaps have reported them.
@@ -63,18 +66,17 @@ pub struct Ending {
 
 impl Capture {
     pub fn start(options: Options) -> Result<Self> {
-        if let Target::Pids(pids) = &options.target {
-            pids.iter().try_for_each(|pid| check_target(*pid))?;
-        }
+        options.targets.pids.iter().try_for_each(|pid| targets::check(*pid))?;
         let runtime = Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?);
         let _entered = runtime.enter();
         let signals = Signals::watch()?;
-        let (clock, all) = (Clock::new(), matches!(options.target, Target::All));
+        let (clock, all) = (Clock::new(), options.targets.all);
         let settings = Settings {
             tracer_pid: std::process::id(),
-            pid_namespace: procfs::pid_namespace()?,
+            pid_namespace: machine::pid_namespace()?,
             all: all.into(),
             children: (options.children || all).into(),
+            by_name: (!options.targets.names.is_empty()).into(),
             ..Settings::default()
         };
         let (mut probes, ring) = Probes::load(
@@ -108,6 +110,7 @@ impl Capture {
             activity,
             tls: None,
             held: None,
+            daemons: Daemons::default(),
             header,
             signals,
             counts: Default::default(),
@@ -121,61 +124,20 @@ impl Capture {
 
     /// Gives the processes that are traced from the start.
     fn add_targets(&mut self) -> Result<Vec<u32>> {
-        let machine = Machine::new(self.clock);
-        match self.options.target.clone() {
-            Target::All => {
-                self.header.targets.all = true;
-                // The tracer's output comes back to it through whatever reads that.
-                for fd in [1, 2] {
-                    if let Some(Stream::Pipe(id)) = procfs::descriptor(std::process::id(), fd) {
-                        self.probes.set_muted(id, true);
-                    }
-                }
-                Ok(procfs::numbered("/proc").filter(|pid| *pid != std::process::id()).collect())
-            }
-            Target::Command(words, user) => {
-                let held = self.held.insert(launch::hold(&words, user.as_deref())?);
-                self.probes.add_target(held.pid)?;
-                self.header.targets =
-                    Targets { pids: vec![held.pid], command: words.clone(), all: false };
-                let process =
-                    machine.process(held.pid).context("the command ended before it began")?;
-                let process =
-                    Process { event: Some(ProcessEvent::Start), cmdline: words, ..process };
-                self.engine.event(Event::Process(Box::new(process)));
-                Ok(Vec::new())
-            }
-            Target::Pids(mut pids) => {
-                self.header.targets.pids.clone_from(&pids);
-                let mut seen = HashSet::from([std::process::id()]);
-                let mut at = 0;
-                // Each is a target before its children are listed, so a child born meanwhile is not missed.
-                while let Some(&pid) = pids.get(at) {
-                    at += 1;
-                    if !seen.insert(pid) {
-                        continue;
-                    }
-                    self.probes.add_target(pid)?;
-                    match machine.process(pid) {
-                        Some(process) => self.engine.event(Event::Process(Box::new(process))),
-                        None => self.probes.remove_target(pid),
-                    }
-                    if self.options.children {
-                        pids.extend(procfs::children(pid));
-                    }
-                }
-                pids.retain(|pid| *pid != std::process::id());
-                Ok(pids)
-            }
+        let initial = targets::add(&self.options, &mut self.probes, &Machine::new(self.clock))?;
+        (self.header.targets, self.held) = (initial.targets, initial.held);
+        for process in initial.processes {
+            self.engine.event(Event::Process(Box::new(process)));
         }
+        Ok(initial.running)
     }
 
     fn attach_tls(&mut self, pids: &[u32]) {
         let object: Arc<Mutex<_>> = self.probes.share();
         let (mut attacher, reports) = Attacher::new(object, self.clock, self.header.targets.all);
         pids.iter().for_each(|pid| attacher.scan(*pid));
-        if let (Some(held), Some(program)) = (&self.held, self.header.targets.command.first()) {
-            attacher.anticipate(held.pid, program);
+        if let Some(held) = &self.held {
+            attacher.anticipate(held.pid, &held.path.to_string_lossy());
         }
         self.tls = Some((attacher.spawn(), reports));
     }
@@ -203,6 +165,7 @@ impl Capture {
     async fn follow(&mut self, child: Option<u32>, output: &mut dyn Output) -> Result<()> {
         let mut deadline =
             self.options.duration.and_then(|duration| Instant::now().checked_add(duration));
+        let mut lifetime = Lifetime::new(self.header.targets.clone());
         let (mut kept_house, mut last_event) = (Instant::now(), Instant::now());
         loop {
             let before = self.clock.now();
@@ -220,7 +183,7 @@ impl Capture {
                     }
                     self.account(output)?;
                 }
-                let ended = !self.header.targets.all && !self.probes.has_targets();
+                let ended = lifetime.is_over(&self.probes, output);
                 if !output.tick(self.engine.now())?
                     || ended
                     || deadline.is_some_and(|deadline| now >= deadline)
@@ -240,7 +203,10 @@ impl Capture {
                 }
                 () = tokio::time::sleep(poll) => continue,
             };
-            let Some(child) = child.filter(|_| !self.options.detach) else { return Ok(()) };
+            let Some(child) = child.filter(|_| !self.options.detach && !lifetime.is_lingering())
+            else {
+                return Ok(());
+            };
             pass_on(signal, child);
             deadline = deadline.into_iter().chain([now + LAST_WORDS]).min();
         }
@@ -262,6 +228,7 @@ impl Capture {
     /// False if the ring is empty.
     fn take_event(&mut self, output: &mut dyn Output) -> io::Result<bool> {
         let Some(bytes) = self.ring.get_mut().next() else { return Ok(false) };
+        self.daemons.observe(&bytes, |pid| self.probes.is_target(pid));
         if let Some(event) = Event::decode(&bytes, self.clock) {
             if let Some(((requests, _), request)) = self.tls.as_ref().zip(tls_request(&event)) {
                 let _ = requests.send(request);
@@ -336,22 +303,11 @@ impl Capture {
             self.drain(self.options.ring_size / 32, output)?;
         }
         progress.into_iter().for_each(|event| self.engine.event(event));
+        for gap in self.daemons.look(!self.probes.is_attached(), |pid| self.probes.is_target(pid)) {
+            self.engine.record(Gap { time: Some(self.clock.now()), ..gap });
+        }
         self.release(output)
     }
-}
-
-fn check_target(pid: u32) -> Result<()> {
-    let status = Status::of(pid).filter(|status| !status.has_ended());
-    let status = status.with_context(|| {
-        format!("there is no process {pid}; find one with \"sudo mcptrace ps --running\"")
-    })?;
-    let process = status.number("Tgid").unwrap_or(pid);
-    ensure!(
-        process == pid,
-        "{pid} is a thread; use --pid {process}, which traces all of that process's threads"
-    );
-    ensure!(pid != std::process::id(), "{pid} is mcptrace itself; name another process");
-    Ok(())
 }
 
 fn tls_request(event: &Event<'_>) -> Option<Request> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -11,8 +11,9 @@ use serde_with::skip_serializing_none;
 
 use super::engine::Host;
 use super::event::{Clock, READ, Stream, WRITE};
-use super::procfs::{self, Machine};
+use super::machine::{self, Machine};
 use crate::evidence::{Process, Role, Transport};
+use crate::procfs;
 
 const CLIENTS: [&str; 9] = [
     "claude",
@@ -27,6 +28,8 @@ const CLIENTS: [&str; 9] = [
 ];
 /// How many wrappers, such as `npx` and `sh`, may stand between a client and its server.
 const MAX_WRAPPERS: usize = 8;
+/// How many children of one process are examined for being its servers.
+const MAX_CHILDREN: usize = 256;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -70,13 +73,13 @@ type Candidates = BTreeMap<u32, Candidate>;
 pub fn list() -> Listing {
     let machine = Machine::new(Clock::new());
     let (mut all, mut denied) = (Candidates::new(), 0);
-    for pid in procfs::numbered("/proc").filter(|pid| *pid != std::process::id()) {
+    for pid in procfs::pids().filter(|pid| *pid != std::process::id()) {
         // Kernel threads have no command line.
         let Some(mut process) = machine.process(pid).filter(|found| !found.cmdline.is_empty())
         else {
             continue;
         };
-        let descriptors = fs::read_dir(format!("/proc/{pid}/fd"));
+        let descriptors = fs::read_dir(procfs::path(pid, "fd"));
         denied += usize::from(
             descriptors.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied),
         );
@@ -94,17 +97,38 @@ pub fn list() -> Listing {
     Listing { rows: rows.listed.into_values().collect(), denied }
 }
 
+/// The children that `daemon` seems to run as MCP servers on stdio, for a `client` that has connected to it.
+///
+/// Many daemons talk to helpers over pipes. So a child counts only if it looks like an MCP server, or if the daemon is a
+/// known agent or the client's own program.
+pub fn servers_of(daemon: &Process, client: &Process) -> Vec<Process> {
+    let children = procfs::children(daemon.pid).into_iter().take(MAX_CHILDREN);
+    let mut servers: Vec<_> = children.filter_map(procfs::process).collect();
+    let is_agent = is_known_client(daemon) || daemon.label() == client.label();
+    let is_hinted = |child: &Process| {
+        let wrapped =
+            procfs::descendants(child.pid, MAX_WRAPPERS).into_iter().filter_map(procfs::process);
+        hint(child).is_some() || wrapped.into_iter().any(|inner| hint(&inner).is_some())
+    };
+    servers.retain(|child| is_agent || is_hinted(child));
+    if !servers.is_empty() {
+        let daemon = Candidate::new(daemon.clone());
+        servers.retain(|child| daemon.talks_to(&Candidate::new(child.clone())));
+    }
+    servers
+}
+
 impl Candidate {
     fn new(process: Process) -> Self {
         let (pid, mut streams) = (process.pid, <[HashSet<_>; 2]>::default());
-        for fd in procfs::numbered(format!("/proc/{pid}/fd")) {
-            let Some(stream) = procfs::descriptor(pid, fd) else { continue };
-            for way in [READ, WRITE].into_iter().filter(|way| procfs::is_open_for(pid, fd, *way)) {
+        for fd in procfs::numbered(pid, "fd") {
+            let Some(stream) = machine::descriptor(pid, fd) else { continue };
+            for way in [READ, WRITE].into_iter().filter(|way| machine::is_open_for(pid, fd, *way)) {
                 streams[way].insert(stream);
             }
         }
-        let network = fs::read_link(format!("/proc/{pid}/ns/net")).ok();
-        Self { hint: hint(&process), input: procfs::descriptor(pid, 0), process, streams, network }
+        let network = procfs::link(pid, "ns/net");
+        Self { hint: hint(&process), input: machine::descriptor(pid, 0), process, streams, network }
     }
 
     /// Whether streams run both ways between this process and `child`.
@@ -122,8 +146,14 @@ impl Candidate {
     }
 }
 
+fn is_known_client(process: &Process) -> bool {
+    [process.comm.clone(), process.label()]
+        .iter()
+        .any(|name| CLIENTS.contains(&&*name.to_lowercase()))
+}
+
 fn hint(process: &Process) -> Option<&'static str> {
-    if CLIENTS.contains(&process.comm.to_lowercase().as_str()) {
+    if is_known_client(process) {
         Some("known_client")
     } else if process.cmdline.iter().any(|word| names_mcp(word)) {
         Some("command")
@@ -139,13 +169,12 @@ fn names_mcp(argument: &str) -> bool {
 
 /// Whether an official SDK is installed where the process gets its packages from.
 fn has_sdk(Process { pid, cmdline, .. }: &Process) -> bool {
-    let inside = |path: &Path| PathBuf::from(format!("/proc/{pid}/root/{}", path.display()));
-    let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    let inside = |path: &Path| procfs::path(*pid, format_args!("root/{}", path.display()));
+    let program = procfs::link(*pid, "exe").unwrap_or_default();
     let program = program.file_name().unwrap_or_default().to_string_lossy();
     if program.starts_with("python") {
         // Python keeps no source file open, but the SDK needs this extension, which lies beside it.
-        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        let maps = String::from_utf8_lossy(&maps);
+        let maps = procfs::text(*pid, "maps").unwrap_or_default();
         let packages = maps
             .lines()
             .find_map(|line| Some(line[line.find('/')?..].split_once("/pydantic_core/")?.0));
@@ -153,7 +182,7 @@ fn has_sdk(Process { pid, cmdline, .. }: &Process) -> bool {
     }
     let script = cmdline.iter().skip(1).find(|word| !word.starts_with('-'));
     script.filter(|_| ["node", "bun", "deno"].contains(&&*program)).is_some_and(|script| {
-        let script = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default().join(script);
+        let script = procfs::link(*pid, "cwd").unwrap_or_default().join(script);
         // A program that is installed globally is a link into its package.
         let target = fs::read_link(inside(&script)).unwrap_or_default();
         (script.with_file_name(target).ancestors().chain(script.ancestors()))
@@ -221,13 +250,12 @@ impl Rows<'_> {
                 candidate.streams[READ].iter().map(move |stream| (*stream, *pid))
             })
             .collect();
-        let tables = ["tcp", "tcp6"].map(|name| {
-            fs::read_to_string(format!("/proc/{member}/net/{name}")).unwrap_or_default()
-        });
-        let sockets: BTreeMap<_, _> =
-            (tables.iter().flat_map(|table| table.lines()).filter_map(socket))
-                .filter_map(|(ends, stream)| Some((ends, *owners.get(&stream)?)))
-                .collect();
+        let tcp = procfs::sockets(member).into_iter().filter(|socket| socket.state.is_some());
+        let sockets: BTreeMap<_, _> = tcp
+            .filter_map(|row| {
+                Some(((row.local, row.remote), *owners.get(&Stream::Socket(row.inode))?))
+            })
+            .collect();
         let listeners: HashSet<_> = sockets
             .keys()
             .filter(|(_, remote)| remote.port() == 0)
@@ -248,41 +276,9 @@ impl Rows<'_> {
     }
 }
 
-/// A line of `/proc/net/tcp`: the local and the remote address, and the socket.
-fn socket(line: &str) -> Option<((SocketAddr, SocketAddr), Stream)> {
-    let fields: Vec<_> = line.split_whitespace().collect();
-    Some((
-        (address(fields.get(1)?)?, address(fields.get(2)?)?),
-        Stream::Socket(fields.get(9)?.parse().ok()?),
-    ))
-}
-
-/// The kernel prints an address as 32-bit words in the machine's byte order.
-fn address(text: &str) -> Option<SocketAddr> {
-    let (host, port) = text.split_once(':')?;
-    let mut bytes = hex::decode(host).ok()?;
-    bytes.chunks_mut(4).for_each(<[u8]>::reverse);
-    let ip = <[u8; 4]>::try_from(&*bytes)
-        .map(IpAddr::from)
-        .or_else(|_| <[u8; 16]>::try_from(&*bytes).map(IpAddr::from));
-    Some(SocketAddr::new(ip.ok()?.to_canonical(), u16::from_str_radix(port, 16).ok()?))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn addresses_are_read_as_the_kernel_prints_them() {
-        for (text, expected) in [
-            ("0100007F:1F90", "127.0.0.1:8080"),
-            ("00000000000000000000000001000000:0050", "[::1]:80"),
-            ("0000000000000000FFFF00000100007F:01BB", "127.0.0.1:443"),
-        ] {
-            assert_eq!(address(text), expected.parse().ok());
-        }
-        assert_eq!(address("local_address"), None);
-    }
 
     #[test]
     fn mcp_is_a_word_of_a_command() {

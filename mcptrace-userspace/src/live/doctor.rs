@@ -7,8 +7,9 @@ use aya::programs::UProbe;
 use aya::programs::uprobe::UProbeScope;
 use mcptrace_common::Settings;
 
+use super::machine;
 use super::probes::{self, BTF_PATH, Probes};
-use super::procfs::{self, Status};
+use crate::procfs;
 
 /// The first release with `bpf_loop`.
 const OLDEST_KERNEL: [u32; 2] = [5, 17];
@@ -62,9 +63,9 @@ fn kernel() -> Result<String> {
 }
 
 fn privileges() -> Result<String> {
-    let status =
-        Status::of(std::process::id()).context("cannot read this process's status; mount /proc")?;
-    let held = u64::from_str_radix(status.words("CapEff").next().unwrap_or_default(), 16)?;
+    let status = procfs::status(std::process::id())
+        .context("cannot read this process's status; mount /proc")?;
+    let held = status.capeff;
     let has = |capability: u32| held >> capability & 1 == 1;
     ensure!(
         has(CAP_SYS_ADMIN) || has(CAP_BPF) && has(CAP_PERFMON),
@@ -84,7 +85,7 @@ fn lockdown(modes: &str) -> Result<String> {
 }
 
 fn proc_file_system() -> Result<String> {
-    Ok(match procfs::pid_namespace()? {
+    Ok(match machine::pid_namespace()? {
         0 => "the host's pid namespace",
         _ => "a container's pid namespace: only its processes can be traced",
     }

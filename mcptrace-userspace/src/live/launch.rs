@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -15,13 +16,18 @@ use nix::unistd::{self, Gid, Pid, User};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{self, SignalKind};
 
+use super::user_path::SearchPath;
 use crate::evidence::file::sudo_user;
 use crate::interrupts::Signals;
 
 /// A process that has been forked and has not yet run its program. Dropped, it ends without running it.
 pub struct Held {
     pub pid: u32,
+    /// The file that it will run, as far as that is known.
+    pub path: PathBuf,
     program: String,
+    /// What to do if there is no such program.
+    advice: String,
     gate: PipeWriter,
     spawner: JoinHandle<io::Result<Child>>,
 }
@@ -32,6 +38,17 @@ pub fn hold(words: &[String], user: Option<&str>) -> Result<Held> {
     let mut command = Command::new(program);
     command.args(arguments);
     let identity = identity(user, &mut command)?;
+    let home = command.get_envs().find(|(name, _)| *name == "HOME").and_then(|(_, home)| home);
+    let home = home
+        .map(PathBuf::from)
+        .filter(|_| identity.as_ref().is_some_and(|(uid, ..)| !uid.is_root()));
+    let mut search = SearchPath::inherited();
+    if let Some((home, (uid, ..))) = home.as_ref().zip(identity.as_ref()) {
+        search.add_user(home, sudo_user().is_some_and(|(sudo_uid, _)| sudo_uid == uid.as_raw()));
+    }
+    let path = search.choose(program).unwrap_or(program.into());
+    command.envs(search.changed().map(|folders| ("PATH", folders)));
+    let advice = advice(program, home);
     let ((mut pid_reader, pid_writer), (gate_reader, gate)) = (io::pipe()?, io::pipe()?);
     let gate_fd = gate.as_raw_fd();
     let prepare = move || {
@@ -51,10 +68,35 @@ pub fn hold(words: &[String], user: Option<&str>) -> Result<Held> {
     let spawner = thread::spawn(move || command.spawn());
     let mut pid = [0; 4];
     let forked = pid_reader.read_exact(&mut pid);
-    let held = Held { pid: u32::from_ne_bytes(pid), program: program.clone(), gate, spawner };
+    let held = Held {
+        pid: u32::from_ne_bytes(pid),
+        path,
+        program: program.clone(),
+        advice,
+        gate,
+        spawner,
+    };
     match forked {
         Ok(()) => Ok(held),
         Err(error) => Err(held.release().err().unwrap_or(error.into())),
+    }
+}
+
+/// What to tell a user whose program is not found. `home` is the folder that was searched besides `PATH`.
+fn advice(program: &str, home: Option<PathBuf>) -> String {
+    let whole = format!("give its whole path, as in -- \"$(command -v {program})\"");
+    match home {
+        _ if program.contains('/') => {
+            "check its path, and the interpreter on its first line".into()
+        }
+        Some(home) => format!(
+            "it is neither on PATH nor in the usual folders under {}, or its interpreter is missing; {whole}",
+            home.display()
+        ),
+        None if sudo_user().is_some_and(|(uid, _)| uid != 0) => {
+            format!("a command that runs as root is looked for only on sudo's PATH; {whole}")
+        }
+        None => "check its name, and that PATH has it".into(),
     }
 }
 
@@ -67,11 +109,11 @@ impl Held {
             .spawner
             .join()
             .map_err(|_| anyhow!("the thread that starts the command failed"))?;
-        child.map_err(|error| {
-            anyhow!(
-                "cannot run {}: {error}; check its name, and that sudo's PATH has it",
-                self.program
-            )
+        child.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                anyhow!("cannot run {}: {error}; {}", self.program, self.advice)
+            }
+            _ => anyhow!("cannot run {}: {error}; check that its user may run it", self.program),
         })
     }
 }

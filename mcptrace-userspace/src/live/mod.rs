@@ -1,16 +1,20 @@
 //! Live capture: the probes, their targets, and the loop that turns their events into evidence.
 
 mod activity;
+mod by_name;
 mod capture;
+mod daemons;
 pub mod discover;
 pub mod doctor;
 mod engine;
 mod event;
 mod launch;
+mod machine;
 mod probe_log;
 mod probes;
-mod procfs;
+mod targets;
 mod tls;
+mod user_path;
 
 use std::io;
 use std::time::Duration;
@@ -19,24 +23,19 @@ pub use activity::Options as ActivityOptions;
 pub use capture::Capture;
 pub use launch::Launched;
 
-use crate::evidence::{Process, Sink, Time};
+use crate::evidence::{Process, Sink, Targets, Time};
 use crate::protocol::Limits;
-
-/// What to trace.
-#[derive(Clone, Debug)]
-pub enum Target {
-    Pids(Vec<u32>),
-    /// A program and its arguments, and the user to run it as if not the one who ran `sudo`.
-    Command(Vec<String>, Option<String>),
-    All,
-}
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    pub target: Target,
+    pub targets: Targets,
+    /// The user to run the command as, if not the one who ran `sudo`.
+    pub user: Option<String>,
     pub children: bool,
     pub duration: Option<Duration>,
     pub tls: bool,
+    /// Whether what servers write to standard error is recorded.
+    pub stderr: bool,
     pub activity: Option<ActivityOptions>,
     /// Whether a signal leaves a launched command running, and is not passed on to it.
     pub detach: bool,
@@ -50,6 +49,12 @@ pub struct Options {
 pub trait Output: Sink {
     /// Called several times a second, to flush. False ends the capture.
     fn tick(&mut self, now: Time) -> io::Result<bool>;
+
+    /// Tells the user something that is no record.
+    fn notice(&mut self, _text: &str) {}
+
+    /// The command that the tracer started has ended, though its descendants may run on.
+    fn command_ended(&mut self) {}
 
     /// Whether the next record should begin a new file. `reply`: it would then be parted from its request.
     fn should_rotate(&self, _reply: bool) -> bool {

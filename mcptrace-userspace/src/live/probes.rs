@@ -127,6 +127,17 @@ impl Probes {
             .with_context(|| format!("cannot trace process {pid}; try a larger --max-targets"))
     }
 
+    /// Gives the probes the table by which they know the programs of `--name`.
+    pub fn set_names(&mut self, mut entries: impl Iterator<Item = (u64, u32)>) -> Result<()> {
+        let mut names: HashMap<_, u64, u32> = self.take_map("NAMES")?.try_into()?;
+        let filled = entries.try_for_each(|(key, roles)| names.insert(key, roles, 0));
+        filled.context("cannot trace so many names; give fewer")
+    }
+
+    pub fn is_target(&self, pid: u32) -> bool {
+        self.targets.get(&pid, 0).is_ok()
+    }
+
     pub fn remove_target(&mut self, pid: u32) {
         // The probes remove a target that exits, and may have been first.
         let _ = self.targets.remove(&pid);

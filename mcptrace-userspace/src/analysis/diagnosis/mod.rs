@@ -22,11 +22,10 @@ use super::feed::{Analyser, Feed, walk};
 use super::inputs::Input;
 use super::provenance::Provenance;
 use super::secrets::Masker;
+use crate::evidence::activity::DEFAULT_SLOW;
 use crate::evidence::activity::{Activity, Op, from_milliseconds, milliseconds};
 use crate::evidence::{Entry, GapReason, Record};
 use crate::units::Span;
-
-pub const DEFAULT_SLOW: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, schemars::JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

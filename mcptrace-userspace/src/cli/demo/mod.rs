@@ -30,7 +30,7 @@ enum Peer {
 
 #[cfg(not(live))]
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    Err(super::needs_linux("the demo"))
+    Err(crate::needs_linux("the demo"))
 }
 
 #[cfg(live)]

@@ -5,35 +5,24 @@ use std::path::{Path, PathBuf};
 use std::process::Child;
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
 
 use super::peers::{self, LAST_ID, NEVER_SENT_ID};
 use crate::analysis::compare::compare;
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
-use crate::cli::destination::{Destination, OutputArgs, Screen};
-use crate::cli::live::{CaptureArgs, TargetArgs};
-use crate::cli::tracing::options;
+use crate::cli::outputs::OutputArgs;
 use crate::evidence::{Count, Record, Sink, Time, file};
 use crate::live::{Capture, Output};
 use crate::output::{self, print};
+use crate::recorder::{Description, Destination};
 use crate::{dump, evidence};
 
 pub fn run(folder: Option<PathBuf>) -> Result<()> {
     let mut client =
         peers::command("starter")?.spawn().context("cannot start the demo's client")?;
-    // The defaults of `mcptrace live --pid`.
-    #[derive(Parser)]
-    struct Live {
-        #[command(flatten)]
-        target: TargetArgs,
-        #[command(flatten)]
-        capture: CaptureArgs,
-        #[command(flatten)]
-        _output: OutputArgs,
-    }
-    let live = Live::try_parse_from(["live", "--no-tls", "--pid", &client.id().to_string()])?;
-    let capture = Capture::start(options(&live.target, &live.capture))?;
+    let mut description = Description::default();
+    (description.targets.pid, description.settings.no_tls) = (vec![client.id()], true);
+    let capture = Capture::start(description.options())?;
     let folder = match folder {
         Some(folder) => folder,
         None => std::env::temp_dir().join(format!("mcptrace-demo-{:08x}", getrandom::u32()?)),
@@ -88,11 +77,8 @@ fn tell(text: &str) -> Result<()> {
     print::stdout(|out| Ok(writeln!(out, "{text}")?))
 }
 
-fn destination(path: &Path, quiet: bool) -> Result<Destination> {
-    Destination::open(
-        &OutputArgs { output: Some(path.into()), quiet, ..OutputArgs::default() },
-        Screen::Stdout,
-    )
+fn destination(path: &Path, quiet: bool) -> Result<Destination<'static>> {
+    OutputArgs { output: Some(path.into()), quiet, ..OutputArgs::default() }.open()
 }
 
 enum Step {
@@ -104,7 +90,7 @@ enum Step {
 
 /// Passes the capture's records on, starts the client, and scans both processes once the last reply has come.
 struct Guide<'a> {
-    destination: Destination,
+    destination: Destination<'static>,
     client: &'a mut Child,
     server: Option<u32>,
     step: Step,

@@ -2,7 +2,6 @@
 
 use std::ffi::CStr;
 use std::fs::{self, File};
-use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::Path;
 
@@ -10,9 +9,8 @@ use mcptrace_common::activity::{MAX_PIECE, NONE};
 
 use super::calls::{Meaning, wait_kind};
 use super::holders;
-use super::network::SYN_SENT;
 use crate::evidence::activity::{Activity, Wait, WaitKind, Way};
-use crate::live::procfs;
+use crate::procfs::{self, Socket, TcpState};
 
 /// How many of the descriptors that a thread watches are examined.
 const MAX_WATCHED: usize = 256;
@@ -23,16 +21,6 @@ pub struct Blocked<'a> {
     pub thread: u32,
     pub targets: &'a [u32],
 }
-
-/// A row of the kernel's tables of TCP and UDP sockets.
-struct Socket {
-    inode: u64,
-    local_port: u16,
-    remote: SocketAddr,
-    state: u16,
-}
-
-const LISTEN: u16 = 10;
 
 impl Blocked<'_> {
     /// `None` if it is in no system call.
@@ -72,20 +60,18 @@ impl Blocked<'_> {
     }
 
     fn file(self, fd: i32) -> Option<fs::Metadata> {
-        fs::metadata(format!("/proc/{}/fd/{fd}", self.pid)).ok()
+        fs::metadata(procfs::path(self.pid, format_args!("fd/{fd}"))).ok()
     }
 
     fn is_fifo(self, path: &str) -> bool {
-        fs::metadata(format!("/proc/{}/root{path}", self.pid))
+        fs::metadata(procfs::path(self.pid, format_args!("root{path}")))
             .is_ok_and(|file| file.file_type().is_fifo())
     }
 
     fn memory(self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
-        let length = File::open(format!("/proc/{}/mem", self.pid))
-            .ok()?
-            .read_at(&mut bytes, address)
-            .ok()?;
+        let length =
+            File::open(procfs::path(self.pid, "mem")).ok()?.read_at(&mut bytes, address).ok()?;
         bytes.truncate(length);
         Some(bytes)
     }
@@ -93,23 +79,23 @@ impl Blocked<'_> {
     fn path(self, folder: i32, address: u64) -> Option<String> {
         let bytes = self.memory(address, MAX_PIECE)?;
         let link = if folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{folder}") };
-        let folder = fs::read_link(format!("/proc/{}/{link}", self.pid)).unwrap_or_default();
+        let folder = procfs::link(self.pid, link).unwrap_or_default();
         let given = CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy();
         Some(folder.join(Path::new(&*given)).to_string_lossy().into_owned())
     }
 
     fn name_descriptor(self, fd: i32, way: Option<Way>, record: &mut Activity, wait: &mut Wait) {
         let Some(file) = self.file(fd) else { return };
-        let link = fs::read_link(format!("/proc/{}/fd/{fd}", self.pid)).unwrap_or_default();
+        let link = procfs::link(self.pid, format_args!("fd/{fd}")).unwrap_or_default();
         record.path = link.is_absolute().then(|| link.to_string_lossy().into_owned());
         (wait.fd, wait.way) = (Some(fd), way);
         let is_socket = file.file_type().is_socket();
-        let sockets = if is_socket { self.sockets() } else { Vec::new() };
+        let sockets = if is_socket { procfs::sockets(self.pid) } else { Vec::new() };
         if let Some(socket) = sockets.iter().find(|socket| socket.inode == file.ino()) {
             record.peer = (socket.remote.port() != 0).then(|| socket.remote.to_string());
             let is_input = wait.way != Some(Way::Write) && !is_outgoing(socket, &sockets);
             wait.kind = if is_input { WaitKind::Input } else { WaitKind::Network };
-            if socket.state == SYN_SENT {
+            if socket.state == Some(TcpState::SynSent) {
                 wait.way = Some(Way::Connect);
             }
         } else if wait.kind == WaitKind::Lock {
@@ -145,21 +131,6 @@ impl Blocked<'_> {
         };
         Some(self.memory(arguments[0], 8 * count)?.as_chunks().0.iter().map(entry).collect())
     }
-
-    fn sockets(self) -> Vec<Socket> {
-        let tables = ["tcp", "tcp6", "udp", "udp6"]
-            .map(|name| procfs::text(self.pid, &format!("net/{name}")));
-        let row = |line: &str| {
-            let words: Vec<_> = line.split_whitespace().collect();
-            Some(Socket {
-                inode: words.get(9)?.parse().ok()?,
-                local_port: address(words[1])?.port(),
-                remote: address(words[2])?,
-                state: u16::from_str_radix(words[3], 16).ok()?,
-            })
-        };
-        tables.iter().flatten().flat_map(|table| table.lines()).filter_map(row).collect()
-    }
 }
 
 /// The one descriptor that an event loop is held up by: one that it cannot write, or its only one.
@@ -176,17 +147,7 @@ fn awaited(call: &str, watched: &[(i32, u32)]) -> Option<(i32, Way)> {
 /// Whether the process made the connection, and did not accept it.
 fn is_outgoing(socket: &Socket, all: &[Socket]) -> bool {
     socket.remote.port() != 0
-        && !all.iter().any(|other| other.state == LISTEN && other.local_port == socket.local_port)
-}
-
-/// Reads such as `0100007F:1F90`, where the address is in words of the machine's byte order.
-fn address(text: &str) -> Option<SocketAddr> {
-    let (host, port) = text.split_once(':')?;
-    let mut bytes = hex::decode(host).ok()?;
-    bytes.chunks_mut(4).for_each(<[u8]>::reverse);
-    let host = match <[u8; 4]>::try_from(bytes) {
-        Ok(short) => IpAddr::from(short),
-        Err(long) => IpAddr::from(<[u8; 16]>::try_from(long).ok()?).to_canonical(),
-    };
-    Some(SocketAddr::new(host, u16::from_str_radix(port, 16).ok()?))
+        && !all.iter().any(|other| {
+            other.state == Some(TcpState::Listen) && other.local.port() == socket.local.port()
+        })
 }

@@ -9,7 +9,7 @@ use nix::unistd::{Group, User};
 
 use super::calls::Meaning;
 use crate::evidence::activity::{Activity, Denial, Op};
-use crate::live::procfs::Status;
+use crate::procfs;
 
 const READ: u32 = 4;
 const WRITE: u32 = 2;
@@ -20,8 +20,8 @@ pub fn explain(call: &Call, meaning: &Meaning, record: &Activity) -> Denial {
     let denial = Denial { uid: call.uid, user: user_name(call.uid), ..Denial::default() };
     let socket = record.peer.as_deref().and_then(|peer| peer.strip_prefix("unix:"));
     let Some(root) = root_of(call) else { return denial };
-    let status = Status::of(call.head.pid);
-    let groups = status.iter().flat_map(|status| status.words("Groups").flat_map(str::parse));
+    let status = procfs::status(call.head.pid);
+    let groups = status.iter().flat_map(|status| status.groups.iter().copied());
     let asker = Asker { root, uid: call.uid, groups: groups.chain([call.gid]).collect() };
     let paths = [record.path.as_deref().or(socket), record.to.as_deref()].into_iter().flatten();
     let needs = needs(call, meaning);
@@ -46,8 +46,8 @@ fn user_name(uid: u32) -> Option<String> {
 
 /// Where the process's paths begin. One that has ended leaves only the tracer's own root, if it shared its mounts.
 fn root_of(call: &Call) -> Option<PathBuf> {
-    let own = PathBuf::from(format!("/proc/{}/root", call.head.pid));
-    let is_shared = fs::metadata("/proc/self/ns/mnt")
+    let own = procfs::path(call.head.pid, "root");
+    let is_shared = fs::metadata(procfs::path(std::process::id(), "ns/mnt"))
         .is_ok_and(|namespace| namespace.ino() == u64::from(call.mount_namespace));
     let is_elsewhere = fs::read_link(&own).is_ok_and(|root| !is_shared || root != Path::new("/"));
     if is_elsewhere { Some(own) } else { is_shared.then(|| "/".into()) }

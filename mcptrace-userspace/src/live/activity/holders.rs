@@ -6,42 +6,43 @@ use std::os::fd::FromRawFd;
 
 use crate::evidence::activity::{Holder, Way};
 use crate::live::event::{READ, Stream, WRITE};
-use crate::live::procfs::{self, Status};
+use crate::live::machine;
+use crate::procfs;
 
 fn holder(pid: u32) -> Option<Holder> {
     Some(Holder { pid, comm: procfs::comm(pid)? })
 }
 
-fn parent(pid: &u32) -> Option<u32> {
-    Status::of(*pid)?.number("PPid").filter(|parent| *parent != 0)
-}
-
 pub fn is_ancestor(ancestor: u32, pid: u32) -> bool {
-    std::iter::successors(parent(&pid), parent).take(32).any(|pid| pid == ancestor)
+    procfs::ancestors(pid).take(32).any(|pid| pid == ancestor)
 }
 
 /// The other targets, their parents, and last the process itself.
 fn candidates(pid: u32, targets: &[u32]) -> impl Iterator<Item = u32> {
-    let parents = targets.iter().filter_map(parent).filter(|parent| !targets.contains(parent));
+    let parents = targets
+        .iter()
+        .copied()
+        .filter_map(procfs::parent)
+        .filter(|parent| !targets.contains(parent));
     let others = targets.iter().copied().chain(parents);
     others.filter(move |other| *other != pid && *other != std::process::id()).chain([pid])
 }
 
 /// Who has the other end of a pipe or a Unix socket, which `pid` uses in one way.
 pub fn of_pipe(pid: u32, fd: i32, way: &Way, targets: &[u32]) -> Option<Holder> {
-    let far_end = match procfs::descriptor(pid, fd.try_into().ok()?)? {
+    let far_end = match machine::descriptor(pid, fd.try_into().ok()?)? {
         Stream::Socket(inode) => Stream::Socket(unix_peer(inode.try_into().ok()?)?.into()),
         pipe => pipe,
     };
     let opposite = if *way == Way::Read { WRITE } else { READ };
-    holder(candidates(pid, targets).find(|other| procfs::holds(*other, far_end, opposite))?)
+    holder(candidates(pid, targets).find(|other| machine::holds(*other, far_end, opposite))?)
 }
 
 /// Who has locked the file with this inode.
 pub fn of_lock(pid: u32, inode: u64, targets: &[u32]) -> Option<Holder> {
     let file = format!(":{inode} ");
     let has_lock = |other: &u32| {
-        let descriptors = procfs::numbered(format!("/proc/{other}/fdinfo")).take(4096);
+        let descriptors = procfs::numbered(*other, "fdinfo").take(4096);
         let mut texts = descriptors.filter_map(|fd| procfs::text(*other, &format!("fdinfo/{fd}")));
         texts.any(|text| text.lines().any(|line| line.starts_with("lock:") && line.contains(&file)))
     };

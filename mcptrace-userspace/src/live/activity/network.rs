@@ -15,7 +15,7 @@ use crate::evidence::activity::{Activity, Lookup, NO_REPLY, Op, milliseconds};
 
 /// TCP's states.
 const ESTABLISHED: u16 = 1;
-pub const SYN_SENT: u16 = 2;
+const SYN_SENT: u16 = 2;
 const CLOSED: u16 = 7;
 /// Resolvers give up on a question well before this.
 const DNS_PATIENCE: Duration = Duration::from_secs(30);

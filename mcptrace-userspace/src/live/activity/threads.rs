@@ -12,7 +12,7 @@ use super::repeats::MAX_ROWS;
 use crate::evidence::Time;
 use crate::evidence::activity::{Activity, Op, Wait, WaitKind, milliseconds};
 use crate::live::event::{Clock, NANOSECONDS_A_TICK};
-use crate::live::procfs;
+use crate::procfs;
 
 const PERIOD: Duration = Duration::from_millis(200);
 
@@ -75,9 +75,9 @@ impl Threads {
 
     pub fn look(&mut self, targets: &[u32], meanings: &[Meaning], out: &mut Vec<Activity>) {
         let (began, mut before) = (self.clock.now(), std::mem::take(&mut self.known));
-        let mut threads = targets.iter().flat_map(|&pid| {
-            procfs::numbered(format!("/proc/{pid}/task")).map(move |thread| (pid, thread))
-        });
+        let mut threads = targets
+            .iter()
+            .flat_map(|&pid| procfs::numbered(pid, "task").map(move |thread| (pid, thread)));
         for (pid, id) in threads.by_ref().take(MAX_ROWS) {
             let Some((letter, cpu)) = status(pid, id) else { continue };
             let (now, last) = (self.clock.now(), before.remove(&id));
@@ -195,9 +195,6 @@ pub fn until(mut record: Activity, time: Time, ongoing: bool) -> Activity {
 
 /// A living thread's state and its processor time.
 fn status(pid: u32, thread: u32) -> Option<(char, Duration)> {
-    let text = procfs::text(pid, &format!("task/{thread}/stat"))?;
-    let mut fields = text.rsplit_once(") ")?.1.split(' ');
-    let letter = fields.next()?.chars().next().filter(|letter| !matches!(letter, 'Z' | 'X'))?;
-    let ticks: u64 = fields.skip(10).take(2).flat_map(str::parse::<u64>).sum();
-    Some((letter, Duration::from_nanos(ticks * NANOSECONDS_A_TICK)))
+    let stat = procfs::thread_stat(pid, thread).filter(|stat| !matches!(stat.state, 'Z' | 'X'))?;
+    Some((stat.state, Duration::from_nanos((stat.utime + stat.stime) * NANOSECONDS_A_TICK)))
 }

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use anyhow::Context;
 use serde_json::{Value, json};
 
 use crate::analysis::secrets::Masker;
+use crate::recorder::{Description, Remote, Targets};
 use crate::serve::{Config, worker};
 
 /// Two requests with equal targets share a running capture.
@@ -64,30 +66,30 @@ pub struct Job {
 }
 
 impl Job {
-    /// Every value is joined to its flag or follows `--`, so that none can be read as an option.
     pub fn command(&mut self, config: &Config, evidence: &Path) -> anyhow::Result<Command> {
         let is_scan = matches!(self.target, Target::Scan { .. });
         let mut command = worker::command(if is_scan { "dump" } else { "live" })?;
         command.arg("--quiet").arg("--output").arg(evidence);
-        if !is_scan {
-            command.arg(format!("--duration={}s", self.duration.as_secs()));
-            command.arg(format!("--max-output={}", config.max_capture.0));
-            command.args(self.activity.then_some("--activity"));
-        }
-        if !matches!(self.target, Target::Launch { .. }) {
-            command.stdout(Stdio::null());
-        }
-        let pid_options =
-            |pids: &[u32]| pids.iter().map(|pid| format!("--pid={pid}")).collect::<Vec<_>>();
+        let mut description = Description {
+            duration: Some(self.duration),
+            activity: self.activity,
+            ..Description::default()
+        };
+        description.settings.max_output = config.max_capture.0.try_into().ok();
         match &self.target {
             Target::Attach { pids, host } => {
-                command.args(pid_options(pids));
-                host.iter().for_each(|host| over_ssh(&mut command, host));
+                description.targets.pid.clone_from(pids);
+                if let Some(host) = host {
+                    description.remote = over_ssh(&mut command, host)?;
+                }
+                command.stdout(Stdio::null()).args(description.arguments());
             }
             Target::Launch { command: words, input } => {
+                let (words, user) = (words.clone(), launching_user(config));
+                description.targets =
+                    Targets { command: words, user, detach: true, ..Targets::default() };
                 command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
-                command.args(launching_user(config).map(|user| format!("--user={user}")));
-                command.args(["--detach", "--"]).args(words);
+                command.args(description.arguments());
             }
             Target::Scan { image, pids } => {
                 match image.as_ref().zip(self.image.take()) {
@@ -96,21 +98,22 @@ impl Job {
                     }
                     None => command.arg("--running"),
                 };
-                command.args(pid_options(pids));
+                command.stdout(Stdio::null()).args(pids.iter().map(|pid| format!("--pid={pid}")));
             }
         }
         Ok(command)
     }
 }
 
-/// `host` is one of the operator's, as `[USER@]HOST[:PORT]`.
-fn over_ssh(command: &mut Command, host: &str) {
-    let (name, port) = host_and_port(host);
-    command.arg(format!("--host={name}"));
-    command.args(port.map(|port| format!("--port={port}")));
+/// Prepares a worker to run ssh. `host` is one of the operator's, as `[USER@]HOST[:PORT]`.
+fn over_ssh(command: &mut Command, host: &str) -> anyhow::Result<Remote> {
     worker::keep_environment(command, &["HOME", "USER", "SSH_AUTH_SOCK"]);
     // Nobody is there to answer a prompt, so one must fail at once.
     command.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");
+    let (name, port) = host_and_port(host);
+    let port = port.map(str::parse).transpose();
+    let port = port.with_context(|| format!("the port of --ssh-host {host} is not a number"))?;
+    Ok(Remote { host: Some(name), port, ..Remote::default() })
 }
 
 /// An IPv6 address that has a port stands in brackets, which ssh does not take.

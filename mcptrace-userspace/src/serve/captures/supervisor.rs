@@ -12,6 +12,7 @@ use super::job::{Target, program_name};
 use super::store::{Capture, EVIDENCE, Folder, STDERR, STDOUT, State};
 use crate::analysis::secrets::Masker;
 use crate::evidence::Time;
+use crate::recorder::TRACER_FAILED;
 use crate::serve::data;
 use crate::serve::worker::{self, Signal};
 
@@ -159,7 +160,7 @@ impl Supervisor {
         let failure = || worker::failure(status, &self.folder.tail(STDERR));
         match &self.target {
             // The status is the program's own, unless it says that the tracer failed.
-            Target::Launch { .. } if sealed && status.code() != Some(125) => None,
+            Target::Launch { .. } if sealed && status.code() != Some(TRACER_FAILED.into()) => None,
             Target::Launch { command, .. } => {
                 Some(failure().replace(&command[0], program_name(&command[0])))
             }

@@ -1,4 +1,4 @@
-//! What `/proc` says of the relatives of a process, and of their descriptors.
+//! The running machine as the engine asks about it: its processes, and the streams that they hold.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -11,8 +11,7 @@ use anyhow::{Result, ensure};
 use super::engine::Host;
 use super::event::{Clock, NANOSECONDS_A_TICK, READ, Stream};
 use crate::evidence::{Process, ProcessEvent};
-use crate::procfs::process;
-pub use crate::procfs::{Status, boot_id, comm, numbered, text};
+use crate::procfs::{self, comm, process, text};
 
 /// The inode of the initial pid namespace, which the kernel fixes.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -32,17 +31,9 @@ pub fn pid_namespace() -> Result<u32> {
     Ok(if inode == INITIAL_PID_NAMESPACE { 0 } else { inode as u32 })
 }
 
-pub fn children(pid: u32) -> Vec<u32> {
-    let lists = numbered(format!("/proc/{pid}/task"))
-        .filter_map(|thread| text(pid, &format!("task/{thread}/children")));
-    lists
-        .flat_map(|list| list.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>())
-        .collect()
-}
-
 /// The pipe or socket that a descriptor refers to.
 pub fn descriptor(pid: u32, fd: u32) -> Option<Stream> {
-    let object = fs::metadata(format!("/proc/{pid}/fd/{fd}")).ok()?;
+    let object = fs::metadata(procfs::path(pid, format_args!("fd/{fd}"))).ok()?;
     let device = libc::major(object.dev()) << 20 | libc::minor(object.dev());
     match object.file_type() {
         kind if kind.is_fifo() => {
@@ -56,12 +47,13 @@ pub fn descriptor(pid: u32, fd: u32) -> Option<Stream> {
 /// Whether a descriptor is open for `READ` or for `WRITE`.
 pub fn is_open_for(pid: u32, fd: u32, way: usize) -> bool {
     let bit = if way == READ { libc::S_IRUSR } else { libc::S_IWUSR };
-    fs::symlink_metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|link| link.mode() & bit != 0)
+    fs::symlink_metadata(procfs::path(pid, format_args!("fd/{fd}")))
+        .is_ok_and(|link| link.mode() & bit != 0)
 }
 
 /// Whether a process has a stream open for `READ` or for `WRITE`.
 pub fn holds(pid: u32, stream: Stream, way: usize) -> bool {
-    let mut descriptors = numbered(format!("/proc/{pid}/fd")).take(4096);
+    let mut descriptors = procfs::numbered(pid, "fd").take(4096);
     descriptors.any(|fd| descriptor(pid, fd) == Some(stream) && is_open_for(pid, fd, way))
 }
 
@@ -91,21 +83,14 @@ impl Host for Machine {
         way: usize,
         traced: &dyn Fn(u32) -> bool,
     ) -> Option<(u32, String)> {
-        let traced_parent =
-            |child: &u32| Status::of(*child)?.number("PPid").filter(|parent| traced(*parent));
-        let mut descendants =
-            children(std::iter::successors(Some(pid), traced_parent).take(8).last()?);
-        let mut at = 0;
-        while at < descendants.len().min(MAX_RELATIVES) {
-            descendants.extend(children(descendants[at]));
-            at += 1;
-        }
+        let traced_parent = |child: &u32| procfs::parent(*child).filter(|parent| traced(*parent));
+        let eldest = std::iter::successors(Some(pid), traced_parent).take(8).last()?;
         // A wrapper keeps the descriptors that it hands down, so the deepest holder is the one that uses them.
-        let below = descendants.into_iter().take(MAX_RELATIVES).rev();
+        let below = procfs::descendants(eldest, MAX_RELATIVES).into_iter().rev();
         let parent = |child: &u32| {
             let wrapper =
                 traced(*child) || *child == std::process::id() || holds(*child, stream, 1 - way);
-            Status::of(*child)?.number("PPid").filter(|parent| wrapper && *parent != 0)
+            procfs::parent(*child).filter(|_| wrapper)
         };
         let above = std::iter::successors(Some(pid), parent).skip(1).take(8);
         let found = below

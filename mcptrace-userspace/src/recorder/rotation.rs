@@ -6,32 +6,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::units::size;
-
-#[derive(clap::Args, Clone, Debug, Default)]
-pub struct RotationArgs {
-    /// Seal the evidence at this size and go on in a new file; live.jsonl becomes live.000001.jsonl
-    #[arg(long, value_name = "SIZE", value_parser = size, requires = "output", conflicts_with_all = ["json", "host"])]
-    rotate: Option<usize>,
-    /// With --rotate: keep this many files, the current one included, and remove older ones [default: all]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(2..), requires = "rotate")]
-    keep: Option<u64>,
-}
-
 pub struct Rotation {
     pub size: usize,
+    /// How many files are kept, the current one included. By default, all.
     keep: Option<u64>,
     path: PathBuf,
     /// The numbers of the files that there are, in order.
     numbers: Vec<u64>,
 }
 
-impl RotationArgs {
+impl Rotation {
     /// `force` carries on a series that is there. Without it, one is refused.
-    pub fn plan(&self, path: Option<&Path>, force: bool) -> Result<Option<Rotation>> {
-        let Some((size, path)) = self.rotate.zip(path) else { return Ok(None) };
-        let mut rotation =
-            Rotation { size, keep: self.keep, path: path.into(), numbers: Vec::new() };
+    pub fn new(path: &Path, size: usize, keep: Option<u64>, force: bool) -> Result<Self> {
+        let mut rotation = Self { size, keep, path: path.into(), numbers: Vec::new() };
         // A folder that cannot be read shows when the file is created.
         let beside = fs::read_dir(path.with_file_name(".")).into_iter().flatten().flatten();
         rotation.numbers = beside.filter_map(|entry| rotation.number_of(&entry.path())).collect();
@@ -43,11 +30,9 @@ impl RotationArgs {
                 rotation.name(first).display()
             );
         }
-        Ok(Some(rotation))
+        Ok(rotation)
     }
-}
 
-impl Rotation {
     fn name(&self, number: u64) -> PathBuf {
         let numbered = self.path.with_extension(format!("{number:06}"));
         numbered.with_added_extension(self.path.extension().unwrap_or_default())

@@ -1,4 +1,5 @@
 //! Prints a live transcript on a thread of its own, so that a terminal that stalls costs lines and never evidence.
+//! The lines also wait here while a full-screen command has the terminal.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -7,8 +8,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::terminal::Terminal;
 use crate::interrupts::Interrupts;
-use crate::output::text::count;
 
 /// The most text that waits for the terminal.
 const ROOM: usize = 16 << 20;
@@ -17,6 +18,8 @@ const PIECE: usize = 4096;
 const POLL: Duration = Duration::from_millis(50);
 /// How long the closing lines may still take after an interrupt.
 const GRACE: Duration = Duration::from_secs(1);
+/// How long a terminal must have been out of raw mode. Programs leave it for a moment as they start, or run an editor.
+const SETTLE: Duration = Duration::from_secs(1);
 
 /// Each write must be of whole lines.
 pub struct Spool {
@@ -31,11 +34,12 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn new(mut stream: impl Write + Send + 'static) -> Self {
+    pub fn new(mut stream: impl Write + Send + 'static, terminal: Arc<Terminal>) -> Self {
         let ((pieces, received), (end, ended)) = (mpsc::channel(), mpsc::channel());
         let waiting = Arc::new(AtomicUsize::new(0));
         let unprinted = waiting.clone();
         let print = move |piece: Vec<u8>| {
+            wait_until_free(&terminal);
             stream.write_all(&piece)?;
             unprinted.fetch_sub(piece.len(), Relaxed);
             Ok(())
@@ -79,8 +83,8 @@ impl Spool {
             0 if self.piece.is_empty() => return,
             0 => Vec::new(),
             lines => format!(
-                "mcptrace: {} not shown, because the terminal fell behind; -o FILE keeps everything\n",
-                count(lines, "line")
+                "mcptrace: {lines} line{} not shown, because the terminal fell behind; -o FILE keeps everything\n",
+                if lines == 1 { "" } else { "s" }
             )
             .into(),
         };
@@ -88,6 +92,17 @@ impl Spool {
         self.waiting.fetch_add(text.len(), Relaxed);
         // If the thread has ended, `flush` says why.
         let _ = self.pieces.send(text);
+    }
+}
+
+/// Returns at once unless a command has the terminal. Then it waits until the command has left it alone for a while.
+fn wait_until_free(terminal: &Terminal) {
+    let mut taken = terminal.is_taken().then(Instant::now);
+    while terminal.is_shared() && taken.is_some_and(|time| time.elapsed() < SETTLE) {
+        thread::sleep(POLL);
+        if terminal.is_taken() {
+            taken = Some(Instant::now());
+        }
     }
 }
 
@@ -115,7 +130,7 @@ mod tests {
     #[test]
     fn lines_that_find_no_room_are_counted_in_their_place() {
         let (mut reader, writer) = io::pipe().unwrap();
-        let mut spool = Spool::new(writer);
+        let mut spool = Spool::new(writer, Arc::default());
         let (line, lines) = ("x".repeat(9999) + "\n", 2000);
         (0..lines).for_each(|_| spool.write_all(line.as_bytes()).unwrap());
         spool.keep_the_rest();

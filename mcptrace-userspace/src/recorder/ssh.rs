@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use super::description::Description;
 use super::destination::Destination;
-use super::tracing::{Launched, Traced};
-use crate::evidence::{Count, Gap, GapReason, ReadError, Reader, Record, Sink};
+use crate::evidence::{Count, Gap, GapReason, ReadError, Reader, Record, Sink, Summary};
 use crate::interrupts::Interrupts;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -26,29 +26,6 @@ const SCRIPT: &str = "PATH=$PATH:$HOME/.cargo/bin:$HOME/.local/bin:/usr/local/bi
     sudo -n \"$tracer\" --version >/dev/null </dev/null || exit 122; \
     exec sudo -n \"$tracer\" \"$@\"";
 
-#[derive(clap::Args, Clone, Debug)]
-#[command(next_help_heading = "Another host")]
-pub struct RemoteArgs {
-    /// Trace on this host, through ssh; evidence is stored and shown here
-    #[arg(long, value_name = "[USER@]HOST", value_parser = host)]
-    pub host: Option<String>,
-    /// The port of its ssh server
-    #[arg(long, requires = "host")]
-    pub port: Option<u16>,
-    /// Be the tracer that --host starts
-    #[arg(long, hide = true, conflicts_with = "host")]
-    pub remote_end: bool,
-}
-
-fn host(text: &str) -> Result<String, &'static str> {
-    let is_name = |part: &str| !part.is_empty() && !part.starts_with('-');
-    let has_password = text.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'));
-    match text.split('@').all(is_name) && !has_password {
-        true => Ok(text.into()),
-        false => Err("give HOST or USER@HOST, with no password: ssh asks for one if it needs it"),
-    }
-}
-
 /// A running `ssh`, which is ended when this is dropped.
 pub struct Connection {
     ssh: Child,
@@ -57,14 +34,15 @@ pub struct Connection {
     interrupts: Interrupts,
 }
 
-/// Runs `mcptrace live ARGUMENTS` on `host`.
-pub fn trace(
+/// Makes the capture on `host`. Gives the connection too where its status is to be the tracer's: a command ran there,
+/// or the connection was lost.
+pub fn record<'a>(
     host: &str,
-    port: Option<u16>,
-    arguments: &[String],
-    open: impl FnOnce() -> Result<Destination>,
-) -> Result<Traced> {
-    let mut connection = Connection::open(host, port, arguments)?;
+    description: &Description,
+    open: impl FnOnce() -> Result<Destination<'a>>,
+) -> Result<(Summary, Option<Connection>)> {
+    let arguments = description.for_remote_end().arguments();
+    let mut connection = Connection::open(host, description.remote.port, &arguments)?;
     let records = connection.records();
     let header = loop {
         match records.recv_timeout(POLL) {
@@ -84,28 +62,20 @@ pub fn trace(
     destination.put(header)?;
     let Some(counts) = connection.relay(&records, &mut destination)? else {
         let detail = format!("the connection to {host} ended before the capture did");
-        super::say(format_args!("{detail}; the evidence is partial"));
+        destination.say(&format!("{detail}; the evidence is partial"));
         destination.put(Gap::new(GapReason::ConnectionLost, detail).into())?;
-        return Ok(Traced {
-            summary: destination.finish(&[])?,
-            command: Launched::Remote(connection),
-        });
+        return Ok((destination.finish(&[])?, Some(connection)));
     };
     let theirs = counts
         .into_iter()
         .filter(|(name, _)| matches!(name, Count::MutedStreams | Count::UndecidedMessages));
     let theirs: Vec<_> = theirs.collect();
-    let summary = destination.finish(&theirs)?;
-    let launches = arguments.iter().any(|word| word == "--");
-    Ok(Traced {
-        summary,
-        command: if launches { Launched::Remote(connection) } else { Launched::Nothing },
-    })
+    Ok((destination.finish(&theirs)?, description.launches().then_some(connection)))
 }
 
 impl Connection {
     fn open(host: &str, port: Option<u16>, arguments: &[String]) -> Result<Self> {
-        let fixed = ["sh", "-c", SCRIPT, "sh", "live", "--remote-end"];
+        let fixed = ["sh", "-c", SCRIPT, "sh", "live"];
         let words = fixed.into_iter().chain(arguments.iter().map(String::as_str));
         let mut command = Command::new("ssh");
         command.args(["-T", "-o", "ServerAliveInterval=15"]);
@@ -177,7 +147,9 @@ impl Connection {
                 "sudo on {host} does not run mcptrace without a password; allow that with a NOPASSWD rule, or connect as root"
             ),
             Some(255) => anyhow!("cannot connect to {host}; see that \"ssh {host}\" works"),
-            _ => anyhow!("the tracer on {host} did not start; its reason is above"),
+            _ => anyhow!(
+                "the tracer on {host} did not start; its reason is above. If it does not know an option, upgrade it"
+            ),
         }
     }
 

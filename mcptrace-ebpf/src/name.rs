@@ -1,0 +1,57 @@
+//! `--name`: whether the program that a process has just begun to run is one to trace.
+//!
+//! The command line is read and judged here, so nothing of a process that does not match leaves the kernel.
+
+use aya_ebpf::helpers::generated::bpf_loop;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{HashMap, PerCpuArray};
+use mcptrace_common::MAX_ARGUMENTS;
+use mcptrace_common::name::{Matcher, TABLE_SIZE, verdict, wants_comm};
+
+use crate::kernel::{Failed, Result, current_task, loaded, offset, read, read_user};
+
+/// The roles of words, by their hashes.
+#[map]
+static NAMES: HashMap<u64, u32> = HashMap::with_max_entries(TABLE_SIZE, 0);
+
+/// The verifier does not follow the values in a map, so it checks one round of the loop for all rounds. The kernel
+/// never runs one tracepoint's program twice at once on a processor.
+#[map]
+static MATCHER: PerCpuArray<Matcher> = PerCpuArray::with_max_entries(1, 0);
+
+#[inline(always)]
+fn roles(key: u64) -> u32 {
+    // SAFETY: the value is copied at once.
+    unsafe { NAMES.get(key) }.copied().unwrap_or(0)
+}
+
+#[inline(always)]
+fn matcher() -> Result<&'static mut Matcher> {
+    // SAFETY: array entries live as long as the map, and nothing else uses this processor's meanwhile.
+    MATCHER.get_ptr_mut(0).map(|matcher| unsafe { &mut *matcher }).ok_or(Failed)
+}
+
+/// Whether the current process is wanted.
+#[inline(always)]
+pub fn matches() -> Result<bool> {
+    if wants_comm(&read(current_task(), offset!(task_comm))?, roles) {
+        return Ok(true);
+    }
+    let memory = read(current_task(), offset!(task_mm))?;
+    let mut start: u64 = read(memory, offset!(mm_arg_start))?;
+    let length = (read::<u64>(memory, offset!(mm_arg_end))? - start).min(MAX_ARGUMENTS as u64);
+    let matcher = matcher()?;
+    *matcher = Matcher::START;
+    // SAFETY: `step` has the signature that the helper calls, and `start` outlives the loop.
+    unsafe { bpf_loop(length as u32, step as *mut _, (&raw mut start).cast(), 0) };
+    Ok(loaded(&matcher.verdict) == verdict::MATCH)
+}
+
+/// Gives 1 to end the loop.
+extern "C" fn step(index: u64, start: &u64) -> u64 {
+    let (Ok(matcher), Ok(byte)) = (matcher(), read_user(*start + (index & 0xffff_ffff))) else {
+        return 1;
+    };
+    matcher.read(byte, roles);
+    if matcher.verdict == verdict::UNDECIDED { 0 } else { 1 }
+}

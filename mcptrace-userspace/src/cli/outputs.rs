@@ -1,0 +1,77 @@
+//! The flags that say where records go, which `live`, `dump` and `diagnose` share.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anstream::{AutoStream, ColorChoice};
+
+use crate::evidence::{Entry, Time, file};
+use crate::output::transcript::{Options, Transcript};
+use crate::output::{print, text};
+use crate::recorder::{Destination, EvidenceFile, Rotation, Screen, View};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct OutputArgs {
+    /// Write evidence to this file (mode 0600; it holds secrets as they were)
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Replace output files that exist
+    #[arg(long)]
+    pub force: bool,
+    /// Print evidence records, unmasked, in place of the transcript
+    #[arg(long)]
+    pub json: bool,
+    /// Print no transcript
+    #[arg(short, long, conflicts_with = "json")]
+    pub quiet: bool,
+    /// Show secrets in the transcript
+    #[arg(long)]
+    pub reveal: bool,
+}
+
+impl OutputArgs {
+    /// Fails if the evidence file could not be written, before any work is done.
+    pub fn check(&self) -> anyhow::Result<()> {
+        self.output.as_deref().map_or(Ok(()), |path| file::check_free(path, self.force))
+    }
+
+    /// Creates the evidence file, and prints the records to standard output as the flags ask.
+    pub fn open(&self) -> anyhow::Result<Destination<'static>> {
+        let mut destination = self.open_file(None)?;
+        if self.json {
+            destination.send_json_to(io::stdout());
+        } else if !self.quiet {
+            destination.show(self.transcript(Screen::Stdout), Screen::Stdout);
+        }
+        Ok(destination)
+    }
+
+    /// Creates the evidence file, and prints nothing yet.
+    pub fn open_file<'a>(&self, rotation: Option<Rotation>) -> anyhow::Result<Destination<'a>> {
+        let file =
+            self.output.as_ref().map(|path| EvidenceFile::create(path, self.force, rotation));
+        Ok(Destination::new(file.transpose()?, |text| print::say(text)))
+    }
+
+    pub fn transcript(&self, screen: Screen) -> Transcript {
+        let color = match screen {
+            Screen::Stdout => AutoStream::choice(&io::stdout()),
+            Screen::Stderr => AutoStream::choice(&io::stderr()),
+        };
+        Transcript::new(Options { color: color != ColorChoice::Never, reveal: self.reveal })
+    }
+}
+
+impl View for Transcript {
+    fn record(&mut self, entry: &Entry, out: &mut dyn Write) -> io::Result<()> {
+        Transcript::record(self, entry, out)
+    }
+
+    fn tick(&mut self, now: Time, out: &mut dyn Write) -> io::Result<()> {
+        Transcript::tick(self, now, out)
+    }
+
+    fn notice(&mut self, notice: &str, out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(format!("mcptrace: {}\n", text::safe(notice)).as_bytes())
+    }
+}
