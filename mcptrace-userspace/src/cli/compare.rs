@@ -1,6 +1,5 @@
 //! `mcptrace compare`.
 
-use std::io::Cursor;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -10,7 +9,7 @@ use crate::analysis::envelope::{Envelope, Page};
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
 use crate::dump::{self, Scan};
-use crate::evidence::{ReadError, Record, Tally, Writer};
+use crate::evidence::{ReadError, Record, Tally};
 use crate::output::{self, print};
 
 /// Set a live capture beside what is in memory
@@ -76,12 +75,8 @@ fn evidence_of(path: &Path, symbols: Option<&Path>) -> anyhow::Result<Input> {
     let _bar =
         super::dump::show_progress(&mut options).with_finish(indicatif::ProgressFinish::AndClear);
     let counts = Scan::open(vec![dump::Input::Path(path.into())], &options)?.run(&mut records)?;
-    let (mut writer, mut tally, mut text) = (Writer::default(), Tally::default(), Vec::new());
-    for record in records {
-        tally.add(&record);
-        text.extend_from_slice(writer.encode(&record));
-    }
-    let summary = writer.seal(tally.summary(&counts.named()));
-    text.extend_from_slice(writer.encode(&summary));
-    Input::new(&path.to_string_lossy(), Cursor::new(text))
+    let mut tally = Tally::default();
+    records.iter().for_each(|record| tally.add(record));
+    records.push(tally.summary(&counts.named()).into());
+    Ok(Input::of_records(&path.to_string_lossy(), records))
 }

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::flags::Flags;
 use super::outputs::OutputArgs;
-use crate::analysis::diagnosis::{Diagnosis, Query, diagnose};
+use crate::analysis::diagnosis::{Diagnoser, Diagnosis, Query, diagnose};
 use crate::analysis::envelope::Envelope;
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
+use crate::evidence::Entry;
 use crate::output::{self, print};
-use crate::recorder::{self, Description, Remote, Settings, Targets};
+use crate::recorder::{self, Description, Remote, Settings, Targets, View};
 
 /// How long running processes are watched, unless the user says.
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
@@ -96,14 +97,11 @@ fn watch(
 ) -> Result<ExitCode> {
     let name =
         args.output.as_ref().map_or("capture".into(), |path| path.to_string_lossy().into_owned());
-    let (query, mut reading) = (args.query.clone(), None);
-    let recorded = recorder::record(description, || {
+    let mut diagnoser = Diagnoser::new(&name, &args.query, masker);
+    let view = &mut diagnoser;
+    let recorded = recorder::record(description, move || {
         let mut destination = output.open_file(None)?;
-        let (reader, writer) = io::pipe()?;
-        destination.send_json_to(writer);
-        reading = Some(std::thread::spawn(move || {
-            diagnose(&mut Input::new(&name, reader)?, &query, masker)
-        }));
+        destination.feed(view);
         match description.duration.filter(|duration| !duration.is_zero()) {
             _ if description.launches() => {}
             Some(time) => super::say(format_args!(
@@ -114,8 +112,7 @@ fn watch(
         }
         Ok(destination)
     })?;
-    let result =
-        reading.and_then(|thread| thread.join().ok()).ok_or(anyhow!("the diagnosis failed"))??;
+    let result = diagnoser.finish()?;
     if description.launches() {
         // Standard error may be the very pipe that nobody reads, or closed.
         let _ = output::diagnosis::write(&result, &mut io::stderr().lock());
@@ -124,6 +121,12 @@ fn watch(
         show(&result, args.json)?;
     }
     recorded.command.status()
+}
+
+impl View for &mut Diagnoser {
+    fn record(&mut self, entry: &Entry, _: &mut dyn io::Write) -> io::Result<()> {
+        self.put(entry).map_err(io::Error::other)
+    }
 }
 
 fn show(result: &Envelope<Diagnosis>, json: bool) -> Result<()> {

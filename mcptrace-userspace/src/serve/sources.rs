@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::captures::store::{Capture, EVIDENCE, Folder};
 use super::{Server, worker};
 use crate::analysis::envelope::Context;
-use crate::analysis::inputs::Input;
+use crate::analysis::inputs::{self, Input};
 use crate::evidence::ReadError;
 
 const MOST_INPUTS: usize = 32;
@@ -66,7 +66,7 @@ impl<'a> Sources<'a> {
             "give 1 to {MOST_INPUTS} inputs: capture ids or paths"
         );
         ensure!(HashSet::<_>::from_iter(names).len() == names.len(), "name each input once");
-        names.iter().map(|name| self.open(name)).collect()
+        names.iter().map(|name| self.open(name)).collect::<Result<_, _>>().map(inputs::join)
     }
 
     /// Runs a worker for this call.
