@@ -1,9 +1,12 @@
 //! What the two ends of a session agreed, and the rules on keeping to it.
 
+use super::claim::Claim;
 use super::ledger::Ledger;
-use super::{Level, Rule, Seen, protocol, quote};
+use super::protocol;
+use super::rules::{Level, Rule};
+use super::seen::{Agreed, Revision, Seen};
+use super::wording::{detail, quote};
 use crate::analysis::calls::{Call, Outcome, Role};
-use crate::analysis::provenance::Provenance;
 use crate::analysis::recent::Recent;
 use crate::evidence::{Direction, Header, SessionId};
 use crate::protocol::{json, mcp};
@@ -51,28 +54,23 @@ struct Handshake {
     agreed: Agreed,
 }
 
-/// What other rules need to know of a session.
-#[derive(Clone, Copy, Default)]
-pub struct Agreed {
-    /// Whether its first request was seen.
-    pub from_start: bool,
-    /// The `seq` since which no id may be used twice.
-    pub unique_ids_since: Option<u64>,
-}
-
 #[derive(Default)]
 pub struct Handshakes(Recent<Option<SessionId>, Handshake, 16384>);
 
 impl Handshakes {
     pub fn message(&mut self, seen: Seen, ledger: &mut Ledger) -> Agreed {
         let session = self.0.or_default(&seen.message.session);
-        session.agreed.from_start |= seen.input.header().is_some_and(Header::is_from_start);
+        session.agreed.from_start |= ledger.at.input.header().is_some_and(Header::is_from_start);
         match seen.role {
             Role::Request { .. } | Role::Retry => session.request(seen, ledger),
             Role::Reply { .. } => session.reply(seen, ledger),
             _ => {}
         }
-        session.agreed
+        Agreed { revision: session.revision.as_deref().and_then(Revision::parse), ..session.agreed }
+    }
+
+    pub fn ended(&mut self, call: &Call, ledger: &mut Ledger) {
+        ended(call, ledger);
     }
 }
 
@@ -87,7 +85,7 @@ impl Handshake {
             let client = Declared::read(json::get(bytes, &["params", "capabilities"]), seen.seq);
             *self = Self {
                 client,
-                agreed: Agreed { from_start: true, unique_ids_since: None },
+                agreed: Agreed { from_start: true, ..Agreed::default() },
                 ..Self::default()
             };
             return;
@@ -163,7 +161,7 @@ impl Handshake {
                 self.wrong_revision(seen, method, ledger)
             }
             _ => {
-                ledger.add(seen.claim(Rule::MissingCapability).after(&seen.input.cite(declared.seq)), path, |masker| {
+                ledger.add(seen.claim(Rule::MissingCapability).after(declared.seq), path, |masker| {
                     format!("The method {} was used, but the {end} did not declare the {} capability.", quote(method, masker), path.join("."))
                 });
             }
@@ -181,14 +179,16 @@ impl Handshake {
     }
 }
 
-pub fn ended(input: &Provenance, call: &Call, ledger: &mut Ledger) {
+fn ended(call: &Call, ledger: &mut Ledger) {
     let confidence = match call.method.as_deref() {
         Some("initialize") => Level::High,
         // A client may try again with another revision.
         Some("server/discover") if call.outcome == Some(Outcome::Error) => Level::Medium,
         _ => return,
     };
-    let claim = protocol::claim(Rule::HandshakeFailed, input, call).confidence(confidence);
+    let claim = Claim::of_call(Rule::HandshakeFailed, call)
+        .confidence(confidence)
+        .explains_call(&[Rule::Unanswered]);
     let code = call.error_code.map(|code| format!(" {code}")).unwrap_or_default();
     let (claim, what) = match call.outcome {
         Some(Outcome::Error) => (claim, format!("was refused with error{code}")),
@@ -200,10 +200,6 @@ pub fn ended(input: &Provenance, call: &Call, ledger: &mut Ledger) {
         _ => return,
     };
     ledger.add(claim, (), |masker| {
-        format!(
-            "The handshake failed: {} {what}{}.",
-            call.title(masker),
-            protocol::detail(call, masker)
-        )
+        format!("The handshake failed: {} {what}{}.", call.title(masker), detail(call, masker))
     });
 }

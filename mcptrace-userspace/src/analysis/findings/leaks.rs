@@ -2,14 +2,16 @@
 
 use foldhash::HashMap;
 
-use super::ledger::{Claim, Ledger};
-use super::servers::{Server, Servers};
-use super::{Level, Rule, Seen, quote};
+use super::claim::Claim;
+use super::ledger::Ledger;
+use super::rules::{Level, Rule};
+use super::seen::{Rules, Seen};
+use super::servers::Server;
+use super::wording::quote;
 use crate::analysis::envelope::Citation;
-use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::{self, Masker, Secret, readable};
 use crate::analysis::show::captured;
-use crate::evidence::{Direction, Entry, Record, Time};
+use crate::evidence::{Direction, Entry, GapReason, Record, Time};
 
 /// A secret is looked for by this many of its last bytes; tokens of one provider share their first.
 /// A shorter one would turn up by chance, and is not followed.
@@ -32,18 +34,21 @@ type Origin = (Server, Citation, Option<Time>);
 #[derive(Default)]
 pub struct Leaks {
     followed: HashMap<[u8; TAIL], Vec<Followed>>,
-    pub overflowed: bool,
 }
 
-impl Leaks {
-    pub fn message(&mut self, seen: Seen, servers: &Servers, ledger: &mut Ledger) {
+impl Rules for Leaks {
+    fn event(&mut self, entry: &Entry, ledger: &mut Ledger) {
+        stray(entry, ledger);
+    }
+
+    fn message(&mut self, seen: Seen, ledger: &mut Ledger) {
         let (message, call) = (seen.message, seen.call);
         let outward = message
             .direction
             .as_ref()
             .map_or(!message.kind.is_reply(), |way| *way == Direction::ToServer);
         if outward && !self.followed.is_empty() {
-            self.forwarded(seen, servers, ledger);
+            self.forwarded(seen, ledger);
         }
         let rule = if outward { Rule::SecretInRequest } else { Rule::SecretInResult };
         for secret in secrets::find(&readable(message.bytes())) {
@@ -58,14 +63,16 @@ impl Leaks {
                     )
                 },
             );
-            if let Some(server) = servers.of(seen) {
-                let origin = || (server, seen.input.cite(seen.seq), message.time);
-                self.follow(&secret, (!outward).then(origin));
+            if let Some(server) = ledger.servers.of(&seen.message.session) {
+                let origin = || (server, ledger.cite(seen.seq), message.time);
+                self.follow(&secret, (!outward).then(origin), ledger);
             }
         }
     }
+}
 
-    fn follow(&mut self, secret: &Secret, origin: Option<Origin>) {
+impl Leaks {
+    fn follow(&mut self, secret: &Secret, origin: Option<Origin>, ledger: &mut Ledger) {
         let escaped = serde_json::Value::from(&*secret.value).to_string();
         for spelling in [secret.value.as_bytes(), &escaped.as_bytes()[1..escaped.len() - 1]] {
             let spelling = &spelling[spelling.len().saturating_sub(MAX_LENGTH)..];
@@ -75,7 +82,8 @@ impl Leaks {
                 continue;
             }
             if alike.len() >= MAX_ALIKE || self.followed.len() >= MAX_FOLLOWED {
-                return self.overflowed = true;
+                let warning = "there are too many secrets to follow them all between servers";
+                return ledger.limit_reached(GapReason::SecretLimit, warning);
             }
             let (kind, recognised, origin) =
                 (secret.kind.clone(), secret.recognised, origin.clone());
@@ -89,8 +97,8 @@ impl Leaks {
     }
 
     /// Looks for the value itself, since whoever passes a secret on need not label it.
-    fn forwarded(&self, seen: Seen, servers: &Servers, ledger: &mut Ledger) {
-        let Some(to) = servers.of(seen) else { return };
+    fn forwarded(&self, seen: Seen, ledger: &mut Ledger) {
+        let Some(to) = ledger.servers.of(&seen.message.session) else { return };
         let bytes = seen.message.bytes();
         for (start, tail) in bytes.array_windows::<TAIL>().enumerate() {
             for secret in self.followed.get(tail).into_iter().flatten() {
@@ -98,13 +106,13 @@ impl Leaks {
                 // Captures that overlap in time are still read one after the other.
                 if seen.message.time < *came
                     || !bytes[..start + TAIL].ends_with(&secret.spelling)
-                    || servers.same(from, &to)
+                    || ledger.servers.same(from, &to)
                 {
                     continue;
                 }
                 let confidence = if secret.recognised { Level::High } else { Level::Medium };
                 ledger.add(
-                    seen.claim(Rule::SecretForwarded).after(at).confidence(confidence),
+                    seen.claim(Rule::SecretForwarded).citing(at).confidence(confidence),
                     &secret.spelling,
                     |masker| {
                         let what = describe(&secret.kind, secret.recognised, masker);
@@ -122,7 +130,7 @@ impl Leaks {
 }
 
 /// Secrets in noise and fragments.
-pub fn stray(input: &Provenance, entry: &Entry, ledger: &mut Ledger) {
+fn stray(entry: &Entry, ledger: &mut Ledger) {
     let (session, direction) = match &entry.record {
         Record::Noise(noise) => (&noise.session, &noise.direction),
         Record::Fragment(piece) => (&piece.session, &piece.direction),
@@ -135,7 +143,7 @@ pub fn stray(input: &Provenance, entry: &Entry, ledger: &mut Ledger) {
     };
     for secret in secrets::find(&readable(captured(&entry.record).unwrap_or_default())) {
         ledger.add(
-            graded(Claim::new(rule, session, input, [entry.seq]), &secret),
+            graded(Claim::new(rule, session, [entry.seq]), &secret),
             &secret.kind,
             |masker| {
                 format!(

@@ -1,95 +1,67 @@
 //! Collects findings, so that a fault that happens a million times is one row.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
-use serde::Serialize;
 
+use super::causes::Causes;
+use super::claim::Claim;
+use super::finding::Finding;
 use super::rules::{Level, Rule};
+use super::servers::Servers;
 use crate::analysis::envelope::{Citation, Context};
 use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
-use crate::evidence::{GapReason, SessionId};
+use crate::evidence::{GapReason, SessionId, Time};
 
 /// For each rule, so that a flood under one cannot hide another.
 const MAX_FINDINGS: usize = 10_000;
 const MAX_CITATIONS: usize = 20;
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    pub rule: Rule,
-    pub severity: Level,
-    /// Anything below high is a candidate, and its summary says so.
-    pub confidence: Level,
-    /// Of the first time that it happened.
-    pub summary: String,
-    pub advice: &'static str,
-    pub session: Option<SessionId>,
-    pub count: u64,
-    /// The first records that it rests on.
-    pub evidence: Vec<Citation>,
-    #[serde(skip)]
-    rests_on_absence: bool,
+/// Where the checker is in its evidence.
+#[derive(Default)]
+pub struct Position {
+    pub input: Provenance,
+    /// Of the latest record.
+    pub seq: u64,
+    pub time: Option<Time>,
+    /// Whether the input has had a gap, or lacks records.
+    pub has_holes: bool,
 }
 
-/// One occurrence, before it is described.
-pub struct Claim {
-    rule: Rule,
-    severity: Level,
-    confidence: Level,
+struct Row {
+    finding: Finding,
     rests_on_absence: bool,
-    session: Option<SessionId>,
-    evidence: Vec<Citation>,
-}
-
-impl Claim {
-    pub fn new(
-        rule: Rule,
-        session: &Option<SessionId>,
-        input: &Provenance,
-        seqs: impl IntoIterator<Item = u64>,
-    ) -> Self {
-        let evidence = seqs.into_iter().map(|seq| input.cite(seq)).collect();
-        Self {
-            rule,
-            severity: rule.severity(),
-            confidence: Level::High,
-            rests_on_absence: false,
-            session: session.clone(),
-            evidence,
-        }
-    }
-
-    pub fn severity(self, severity: Level) -> Self {
-        Self { severity, ..self }
-    }
-
-    pub fn confidence(self, confidence: Level) -> Self {
-        Self { confidence, ..self }
-    }
-
-    /// It holds only if the evidence missed nothing.
-    pub fn by_absence(self) -> Self {
-        Self { rests_on_absence: true, ..self }
-    }
-
-    pub fn after(mut self, earlier: &Citation) -> Self {
-        self.evidence.insert(0, earlier.clone());
-        self
-    }
+    /// Whether the rule named the server, so that the session's name does not replace it.
+    is_named: bool,
+    /// When a running capture may show it.
+    due: Time,
 }
 
 #[derive(Default)]
 pub struct Ledger {
     pub masker: Masker,
     pub ignored: Vec<Rule>,
-    findings: Vec<Finding>,
+    pub at: Position,
+    pub servers: Servers,
+    rows: Vec<Row>,
+    causes: Causes,
     /// The findings of the present input, by what makes two occurrences the same.
     index: HashMap<u64, usize>,
+    /// The findings of the present input that something later may excuse, by the key of that excuse.
+    excusable: HashMap<u64, Vec<usize>>,
+    /// The place of the present input's first finding.
+    input_start: usize,
+    /// The findings that [`Self::certain`] has not looked at, by when they are due.
+    waiting: BinaryHeap<Reverse<(Time, usize)>>,
     per_rule: HashMap<Rule, usize>,
     hasher: RandomState,
     left_out: u64,
+    /// The limits that rules have met: a reason for the coverage, and a warning.
+    limits: Vec<(GapReason, &'static str)>,
 }
 
 impl Ledger {
@@ -97,75 +69,173 @@ impl Ledger {
         self.hasher.hash_one(value)
     }
 
-    /// Occurrences of one rule in one session are one finding where their `subject` is the same.
-    /// Returns the finding's place, for [`Self::amend`].
+    pub fn cite(&self, seq: u64) -> Citation {
+        self.at.input.cite(seq)
+    }
+
+    /// Occurrences of one rule in one session are one finding where their `subject` and their cause are the same.
+    /// Returns the finding's place, for [`Self::amend`] and [`Self::withdraw`].
     pub fn add(
         &mut self,
         claim: Claim,
         subject: impl Hash,
-        summary: impl FnOnce(Masker) -> String,
+        headline: impl FnOnce(Masker) -> String,
     ) -> Option<usize> {
         if self.ignored.contains(&claim.rule) {
             return None;
         }
-        let key = self.hash((
-            claim.rule,
-            claim.severity as u8,
-            claim.confidence as u8,
-            &claim.session,
-            subject,
-        ));
-        if let Some(&place) = self.index.get(&key) {
-            let finding = &mut self.findings[place];
-            finding.count += 1;
-            for citation in claim.evidence {
+        let cause = self.causes.of(&claim, self.at.seq);
+        let grade = (claim.severity as u8, claim.confidence as u8);
+        let key = self.hash((claim.rule, grade, &claim.session, cause, subject));
+        let known = self.index.get(&key).filter(|&&place| !self.causes.is_withdrawn(place));
+        let place = known.copied().unwrap_or(self.rows.len());
+        if known.is_none() {
+            let held = self.per_rule.entry(claim.rule).or_default();
+            if *held >= MAX_FINDINGS {
+                self.left_out += 1;
+                return None;
+            }
+            *held += 1;
+            self.index.insert(key, place);
+            claim
+                .excuses
+                .iter()
+                .for_each(|key| self.excusable.entry(*key).or_default().push(place));
+            self.open_row(&claim, headline(self.masker));
+        }
+        self.causes.add(place, &claim, cause, self.at.seq);
+        let finding = &mut self.rows[place].finding;
+        finding.count += 1;
+        if finding.evidence.len() < MAX_CITATIONS {
+            let cite = |seq| self.at.input.cite(seq);
+            for citation in claim.earlier.into_iter().chain(claim.seqs.into_iter().map(cite)) {
                 if finding.evidence.len() < MAX_CITATIONS && !finding.evidence.contains(&citation) {
                     finding.evidence.push(citation);
                 }
             }
-            return Some(place);
         }
-        let held = self.per_rule.entry(claim.rule).or_default();
-        if *held >= MAX_FINDINGS {
-            self.left_out += 1;
-            return None;
-        }
-        *held += 1;
-        let Claim { rule, severity, confidence, rests_on_absence, session, evidence } = claim;
-        let (summary, advice) = (summary(self.masker), rule.advice());
-        self.findings.push(Finding {
-            rule,
-            severity,
-            confidence,
-            summary,
-            advice,
-            session,
-            count: 1,
-            evidence,
-            rests_on_absence,
-        });
-        self.index.insert(key, self.findings.len() - 1);
-        Some(self.findings.len() - 1)
+        Some(place)
     }
 
+    fn open_row(&mut self, claim: &Claim, headline: String) {
+        let delay = i64::try_from(claim.delay.as_nanos()).unwrap_or(i64::MAX);
+        let due = Time(self.at.time.unwrap_or_default().0.saturating_add(delay));
+        self.waiting.push(Reverse((due, self.rows.len())));
+        let finding = Finding {
+            id: self.rows.len() + 1,
+            rule: claim.rule,
+            severity: claim.severity,
+            confidence: claim.confidence,
+            summary: String::new(),
+            advice: claim.advice.clone(),
+            session: claim.session.clone(),
+            server: claim.server.clone().or_else(|| self.server_name(&claim.session)),
+            count: 0,
+            evidence: Vec::new(),
+            caused_by: None,
+            headline,
+            notes: claim.notes.clone(),
+        };
+        let (rests_on_absence, is_named) = (claim.rests_on_absence, claim.server.is_some());
+        self.rows.push(Row { finding, rests_on_absence, is_named, due });
+    }
+
+    /// The masked name of a session's server, as far as it is known by now.
+    pub fn server_name(&mut self, session: &Option<SessionId>) -> Option<String> {
+        self.servers.name(session.as_ref()?, self.masker)
+    }
+
+    /// Lets a rule add what it has learnt since. The summary is written later, from the headline and the notes.
     pub fn amend(&mut self, place: usize) -> &mut Finding {
-        &mut self.findings[place]
+        &mut self.rows[place].finding
+    }
+
+    /// Takes back a finding, because what followed shows that nothing was wrong.
+    pub fn withdraw(&mut self, place: usize) {
+        self.causes.withdraw(place);
+    }
+
+    /// Takes back, with their symptoms, the findings that were raised `unless` this happened.
+    pub fn excuse(&mut self, excuse: impl Hash) {
+        if !self.excusable.is_empty() {
+            let places = self.excusable.remove(&self.hash(excuse));
+            places.into_iter().flatten().for_each(|place| self.causes.excuse(place));
+        }
+    }
+
+    /// Makes a finding the cause of symptoms in another session too, from the record at `since` onwards.
+    pub fn explain(
+        &mut self,
+        place: usize,
+        session: &SessionId,
+        symptoms: &'static [Rule],
+        since: u64,
+    ) {
+        self.causes.explain_session(place, session, symptoms, since);
+    }
+
+    /// Makes the coverage partial, because a rule could not look at everything.
+    pub fn limit_reached(&mut self, reason: GapReason, warning: &'static str) {
+        if self.limits.iter().all(|(_, known)| *known != warning) {
+            self.limits.push((reason, warning));
+        }
+    }
+
+    /// The facts that are due and have not been returned before, causes first.
+    pub fn certain(&mut self) -> Vec<Finding> {
+        let (now, mut due) = (self.at.time.unwrap_or_default(), Vec::new());
+        while let Some(&Reverse((_, place))) = self.waiting.peek().filter(|next| next.0.0 <= now) {
+            self.waiting.pop();
+            let cause_due = self.causes.root(place).map(|root| self.rows[root].due);
+            if let Some(later) = cause_due.filter(|&cause_due| cause_due > now) {
+                self.waiting.push(Reverse((later, place)));
+                continue;
+            }
+            let row = &self.rows[place];
+            let is_doubtful = row.rests_on_absence && self.at.has_holes;
+            if row.finding.confidence == Level::High
+                && !is_doubtful
+                && !self.causes.is_withdrawn(place)
+            {
+                self.refresh(place);
+                due.push(self.rows[place].finding.clone().summarised());
+            }
+        }
+        due.sort_by_key(|finding| finding.caused_by.is_some());
+        due
+    }
+
+    /// Brings a finding's cause and server up to date.
+    fn refresh(&mut self, place: usize) {
+        let is_current = place >= self.input_start && !self.rows[place].is_named;
+        let session = self.rows[place].finding.session.clone().filter(|_| is_current);
+        let name = self.server_name(&session);
+        let finding = &mut self.rows[place].finding;
+        finding.server = name.or(finding.server.take());
+        finding.caused_by = self.causes.root(place).map(|root| root + 1);
     }
 
     /// Ends an input. Where it has holes, what rests on a message's absence is no longer fact.
-    pub fn close(&mut self, has_holes: bool) {
-        for (_, place) in self.index.drain() {
-            let finding = &mut self.findings[place];
-            if has_holes && finding.rests_on_absence {
-                finding.confidence = Level::Low;
-                finding.summary +=
+    pub fn close(&mut self) {
+        for place in self.input_start..self.rows.len() {
+            self.refresh(place);
+            let row = &mut self.rows[place];
+            if self.at.has_holes && row.rests_on_absence {
+                row.finding.confidence = Level::Low;
+                row.finding.headline +=
                     " The evidence is incomplete, so the rest may only have been missed.";
             }
         }
+        self.input_start = self.rows.len();
+        self.index.clear();
+        self.excusable.clear();
+        self.causes.end_input();
     }
 
-    /// The gravest and surest first.
-    pub fn finish(mut self, context: &mut Context) -> Vec<Finding> {
+    /// Each cause followed by its symptoms. The gravest and surest come first, and then the earliest; a cause ranks
+    /// with the worst of its symptoms.
+    pub fn finish(self, context: &mut Context) -> Vec<Finding> {
+        self.limits.into_iter().for_each(|(reason, warning)| context.partial(reason, warning));
         if self.left_out > 0 {
             context.partial(
                 GapReason::FindingLimit,
@@ -175,11 +245,19 @@ impl Ledger {
                 ),
             );
         }
-        for finding in self.findings.iter_mut().filter(|finding| finding.confidence < Level::High) {
-            finding.summary.insert_str(0, "Candidate: ");
+        let mut ranks = vec![(Level::Low, Level::Low); self.rows.len() + 1];
+        let kept = self.rows.into_iter().map(|row| row.finding);
+        let kept = kept.filter(|finding| !self.causes.is_withdrawn(finding.id - 1));
+        let mut findings: Vec<_> = kept.map(Finding::summarised).collect();
+        let root = |finding: &Finding| finding.caused_by.unwrap_or(finding.id);
+        let rank = |finding: &Finding| (finding.severity, finding.confidence);
+        for finding in &findings {
+            ranks[root(finding)] = ranks[root(finding)].max(rank(finding));
         }
-        self.findings
-            .sort_by_key(|finding| std::cmp::Reverse((finding.severity, finding.confidence)));
-        self.findings
+        findings.sort_by_key(|finding| {
+            let root = root(finding);
+            (Reverse(ranks[root]), root, finding.caused_by.is_some(), Reverse(rank(finding)))
+        });
+        findings
     }
 }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::handshake::Agreed;
-use super::ledger::{Claim, Ledger};
-use super::{Level, Rule, Seen, named, quote};
+use super::claim::{Claim, NO_REPLY};
+use super::ledger::Ledger;
+use super::rules::{Level, Rule};
+use super::seen::{Rules, Seen};
+use super::wording::{detail, named, quote};
 use crate::analysis::calls::{Call, Outcome, Role};
 use crate::analysis::diagnosis::freeze::blocked_on_stderr;
-use crate::analysis::faults::explain;
-use crate::analysis::provenance::Provenance;
+use crate::analysis::faults::{explain, loses_message};
 use crate::analysis::recent::Recent;
-use crate::analysis::secrets::Masker;
 use crate::evidence::{Entry, Missing, ProcessEvent, Record};
 
 /// A call that had waited less than this when the capture ended may simply have been in flight.
@@ -22,15 +22,23 @@ pub struct Protocol {
     unfinished: Recent<u32, Option<usize>, 4096>,
 }
 
-impl Protocol {
-    pub fn event(&mut self, input: &Provenance, entry: &Entry, ledger: &mut Ledger) {
+impl Rules for Protocol {
+    fn message(&mut self, seen: Seen, ledger: &mut Ledger) {
+        message(seen, ledger);
+    }
+
+    fn ended(&mut self, call: &Call, ledger: &mut Ledger) {
+        ended(call, ledger);
+    }
+
+    fn event(&mut self, entry: &Entry, ledger: &mut Ledger) {
         let writer = |pid: Option<u32>| {
             pid.map_or("An unknown process".into(), |pid| format!("Process {pid}"))
         };
         match &entry.record {
             Record::Noise(noise) => {
                 ledger.add(
-                    Claim::new(Rule::Noise, &noise.session, input, [entry.seq]),
+                    Claim::new(Rule::Noise, &noise.session, [entry.seq]),
                     noise.sender,
                     |masker| {
                         format!(
@@ -42,7 +50,7 @@ impl Protocol {
                 );
             }
             Record::Activity(activity) if blocked_on_stderr(activity) => {
-                let claim = Claim::new(Rule::StderrBlocked, &None, input, [entry.seq]);
+                let claim = Claim::new(Rule::StderrBlocked, &None, [entry.seq]);
                 ledger.add(claim, activity.pid, |_| {
                     format!(
                         "{} was blocked writing to standard error, which nobody read.",
@@ -54,9 +62,9 @@ impl Protocol {
             Record::Fragment(piece)
                 if piece.locations.is_empty() && piece.missing == Some(Missing::Tail) =>
             {
-                let claim = Claim::new(Rule::Fragment, &piece.session, input, [entry.seq]);
+                let claim = Claim::new(Rule::Fragment, &piece.session, [entry.seq]);
                 let place = ledger.add(
-                    claim.confidence(Level::Medium).by_absence(),
+                    claim.confidence(Level::Medium).by_absence().explains_open_calls(NO_REPLY),
                     piece.sender,
                     |masker| {
                         format!(
@@ -70,11 +78,12 @@ impl Protocol {
             }
             Record::Process(process) if process.event == Some(ProcessEvent::Exit) => {
                 if let Some(place) = self.unfinished.get_mut(&process.pid).and_then(Option::take) {
+                    let exit = ledger.cite(entry.seq);
                     let finding = ledger.amend(place);
-                    finding.summary +=
+                    finding.headline +=
                         &format!(" Then it {}.", crate::analysis::faults::exit(process));
                     finding.confidence = Level::High;
-                    finding.evidence.push(input.cite(entry.seq));
+                    finding.evidence.push(exit);
                 }
             }
             _ => {}
@@ -82,11 +91,13 @@ impl Protocol {
     }
 }
 
-pub fn message(seen: Seen, agreed: Agreed, ledger: &mut Ledger) {
-    let Seen { input, message, .. } = seen;
+fn message(seen: Seen, ledger: &mut Ledger) {
+    let Seen { agreed, message, .. } = seen;
     let says = |what: &'static str| move |masker| format!("{} {what}.", seen.describe(masker));
     for fault in &message.faults {
-        ledger.add(seen.claim(fault.into()), &message.direction, says(explain(fault)));
+        let symptoms = if loses_message(fault) { NO_REPLY } else { &[] };
+        let claim = seen.claim(fault.into()).explains_call(symptoms);
+        ledger.add(claim, &message.direction, says(explain(fault)));
     }
     let (claim, what) = match seen.role {
         Role::Reply { retyped: true } => (
@@ -94,25 +105,26 @@ pub fn message(seen: Seen, agreed: Agreed, ledger: &mut Ledger) {
             "has the id in another type, as \"1\" for 1; some clients will drop it",
         ),
         Role::Duplicate { first } => (
-            seen.claim(Rule::DuplicateResponse).after(&input.cite(first)),
+            seen.claim(Rule::DuplicateResponse).after(first),
             "answers a call that was answered already",
         ),
-        Role::Orphan if agreed.from_start => {
-            (seen.claim(Rule::OrphanResponse).by_absence(), "answers no open request")
-        }
+        Role::Orphan if agreed.from_start => (
+            seen.claim(Rule::OrphanResponse).by_absence().explains_open_calls(NO_REPLY),
+            "answers no open request",
+        ),
         Role::Orphan => (
             seen.claim(Rule::OrphanResponse).severity(Level::Low).confidence(Level::Low),
             "answers no request that was seen; it may have been sent before the capture began",
         ),
         Role::Request { clash: Some(other), .. } => (
-            seen.claim(Rule::IdReused).after(&input.cite(other)).by_absence(),
+            seen.claim(Rule::IdReused).after(other).by_absence(),
             "has the id of a call that is still open",
         ),
         Role::Request { answered: Some(reply), .. }
             if agreed.unique_ids_since.is_some_and(|since| reply > since) =>
         {
             (
-                seen.claim(Rule::IdReused).severity(Level::Low).after(&input.cite(reply)),
+                seen.claim(Rule::IdReused).severity(Level::Low).after(reply),
                 "has an id that was used before, which this session's revision forbids",
             )
         }
@@ -131,27 +143,15 @@ pub fn is_hung(call: &Call) -> bool {
         && (call.ending.is_some() || silence >= Some(PATIENCE))
 }
 
-pub fn claim(rule: Rule, input: &Provenance, call: &Call) -> Claim {
-    Claim::new(
-        rule,
-        &call.session,
-        input,
-        [call.seq].into_iter().chain(call.ending.map(|ending| ending.seq)),
-    )
-}
-
-/// The error's text, to end a sentence.
-pub fn detail(call: &Call, masker: Masker) -> String {
-    call.detail.as_ref().map(|text| format!(": \"{}\"", quote(text, masker))).unwrap_or_default()
-}
-
-pub fn ended(input: &Provenance, call: &Call, ledger: &mut Ledger) {
-    let claim = |rule| claim(rule, input, call);
+fn ended(call: &Call, ledger: &mut Ledger) {
+    let claim = |rule| Claim::of_call(rule, call);
     let waited = || format!("{:.1} s", call.waited.unwrap_or_default().as_secs_f64());
     let timed_out = |reason: &String| {
         ["timeout", "timed out"].iter().any(|word| reason.to_lowercase().contains(word))
     };
     let (claim, what) = match call.outcome {
+        // The reply may be in the capture's next file.
+        Some(Outcome::Unknown) if ledger.at.input.is_continued() => return,
         Some(Outcome::Unanswered) if is_hung(call) => {
             let end = if call.ending.is_some() { "its stream closed" } else { "the capture ended" };
             (
@@ -171,7 +171,7 @@ pub fn ended(input: &Provenance, call: &Call, ledger: &mut Ledger) {
             // A 401 is also how authorisation begins.
             let severity = if call.error_code == Some(401) { Level::Low } else { Level::Medium };
             (
-                claim(Rule::HttpError).severity(severity),
+                claim(Rule::HttpError).severity(severity).explains_call(&[Rule::HandshakeFailed]),
                 format!("failed with HTTP status {}", call.error_code.unwrap_or_default()),
             )
         }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Seen, quote};
-use crate::analysis::provenance::Provenance;
+use super::wording::quote;
+use crate::analysis::names::Names;
 use crate::analysis::recent::Recent;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{ProcessEvent, Record, Session, SessionId};
@@ -29,31 +29,37 @@ impl Server {
 
 #[derive(Default)]
 pub struct Servers {
-    sessions: Recent<(Arc<str>, SessionId), Arc<Session>, 16384>,
+    input: Arc<str>,
+    /// The processes and sessions of the present input.
+    pub names: Names,
     exited: Recent<(Arc<str>, u32), (), 16384>,
 }
 
 impl Servers {
-    pub fn learn(&mut self, input: &Provenance, record: &Record) {
-        match record {
-            Record::Session(session) => self
-                .sessions
-                .put((input.name().clone(), session.session.clone()), Arc::new(session.clone())),
-            Record::Process(process) if process.event == Some(ProcessEvent::Exit) => {
-                self.exited.put((input.name().clone(), process.pid), ())
-            }
-            _ => {}
+    pub fn begin(&mut self, input: Arc<str>) {
+        (self.input, self.names) = (input, Names::default());
+    }
+
+    pub fn learn(&mut self, record: &Record) {
+        self.names.observe(record);
+        if let Record::Process(process) = record
+            && process.event == Some(ProcessEvent::Exit)
+        {
+            self.exited.put((self.input.clone(), process.pid), ());
         }
     }
 
+    /// The masked name of a session's server.
+    pub fn name(&mut self, session: &SessionId, masker: Masker) -> Option<String> {
+        Some(masker.excerpt(self.names.session(session)?.server.label()?.as_bytes(), 64))
+    }
+
     /// `None` for a message with no session.
-    pub fn of(&self, seen: Seen) -> Option<Server> {
-        let key = (seen.input.name().clone(), seen.message.session.clone()?);
-        let unnamed = || Arc::new(Session { session: key.1.clone(), ..Session::default() });
-        Some(Server {
-            session: self.sessions.get(&key).cloned().unwrap_or_else(unnamed),
-            input: key.0,
-        })
+    pub fn of(&mut self, session: &Option<SessionId>) -> Option<Server> {
+        let id = session.as_ref()?;
+        let unnamed = || Arc::new(Session { session: id.clone(), ..Session::default() });
+        let session = self.names.session(id).cloned().unwrap_or_else(unnamed);
+        Some(Server { input: self.input.clone(), session })
     }
 
     /// Whether two sessions have one server, perhaps started again. Two that run at once are two, whatever they

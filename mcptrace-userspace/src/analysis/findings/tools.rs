@@ -7,8 +7,10 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::ledger::Ledger;
-use super::servers::{Server, Servers};
-use super::{Level, Rule, Seen, quote};
+use super::rules::{Level, Rule};
+use super::seen::Seen;
+use super::servers::Server;
+use super::wording::quote;
 use crate::analysis::envelope::Citation;
 use crate::analysis::recent::Recent;
 use crate::analysis::secrets::is_invisible;
@@ -44,7 +46,7 @@ pub struct Tools {
 }
 
 impl Tools {
-    pub fn message(&mut self, seen: Seen, servers: &Servers, ledger: &mut Ledger) {
+    pub fn message(&mut self, seen: Seen, ledger: &mut Ledger) {
         let bytes = seen.message.bytes();
         // A reply in memory, or to a request from before the capture, is known only by its shape.
         let is_list = match &seen.call.method {
@@ -65,38 +67,31 @@ impl Tools {
                 let name = json::get_string(item, &["name"]).unwrap_or_default();
                 wording(seen, noun, &name, item, ledger);
                 if noun == "tool" {
-                    self.listed(seen, &name, item, servers, ledger);
+                    self.listed(seen, &name, item, ledger);
                 }
             }
         }
     }
 
-    fn listed(
-        &mut self,
-        seen: Seen,
-        name: &str,
-        tool: &[u8],
-        servers: &Servers,
-        ledger: &mut Ledger,
-    ) {
+    fn listed(&mut self, seen: Seen, name: &str, tool: &[u8], ledger: &mut Ledger) {
         let digest = |members: [&str; 2]| {
             ledger.hash(members.map(|member| json::get(tool, &[member]).map(canonical)))
         };
         let (description, schema) =
             (digest(["description", "title"]), digest(["inputSchema", "outputSchema"]));
         let now = Listing {
-            server: servers.of(seen),
-            at: seen.input.cite(seen.seq),
+            server: ledger.servers.of(&seen.message.session),
+            at: ledger.cite(seen.seq),
             description,
             schema,
         };
         let session = now.server.as_ref().map(|server| &server.session);
         let holder = seen.call.pids.first().filter(|_| seen.call.from_memory);
-        let in_session = ledger.hash((name, seen.input.name(), &seen.message.session, holder));
+        let in_session = ledger.hash((name, ledger.at.input.name(), &seen.message.session, holder));
         let of_server = session
             .and_then(|session| session.server.name.as_ref())
             .map(|server| ledger.hash((name, "server", server)));
-        let boot = seen.input.header().map(|header| &header.boot_id);
+        let boot = ledger.at.input.header().map(|header| &header.boot_id);
         let to_client = session
             .and_then(|session| session.client.pid)
             .map(|pid| ledger.hash((name, boot, pid)));
@@ -106,15 +101,16 @@ impl Tools {
             old.server
                 .as_ref()
                 .zip(now.server.as_ref())
-                .is_some_and(|(old, now)| servers.same(old, now))
+                .is_some_and(|(old, now)| ledger.servers.same(old, now))
         };
-        if let Some(old) =
-            earlier(Some(in_session)).or(earlier(of_server).filter(|old| same_server(old)))
-        {
+        let previous =
+            earlier(Some(in_session)).or(earlier(of_server).filter(|old| same_server(old)));
+        let rival = earlier(to_client).filter(|old| !same_server(old));
+        if let Some(old) = previous {
             changed(seen, name, old, &now, ledger);
         }
-        if let Some(old) = earlier(to_client).filter(|old| !same_server(old)) {
-            ledger.add(seen.claim(Rule::ToolCollision).after(&old.at), name, |masker| {
+        if let Some(old) = rival {
+            ledger.add(seen.claim(Rule::ToolCollision).citing(&old.at), name, |masker| {
                 let [first, second] = [old, &now].map(|listing| listing.server.as_ref().map(|server| server.describe(masker)).unwrap_or_default());
                 format!("The tool {} is offered to one client by both {first} and {second}, so one can take the other's calls.", quote(name, masker))
             });
@@ -145,7 +141,7 @@ fn changed(seen: Seen, name: &str, old: &Listing, now: &Listing, ledger: &mut Le
         None => (Level::Low, "differs between two listings in memory, which may be two servers'"),
     };
     ledger.add(
-        seen.claim(Rule::ToolChanged).after(&old.at).confidence(confidence),
+        seen.claim(Rule::ToolChanged).citing(&old.at).confidence(confidence),
         name,
         |masker| format!("The {what} of the tool {} {how}.", quote(name, masker)),
     );

@@ -1,10 +1,12 @@
 //! For each rule, a planted case and a near miss. The framing rules meet real traffic in the end-to-end tests.
 
+mod causes;
+
 use super::*;
 use crate::analysis::fixture::*;
 use crate::evidence::{
-    Close, Direction, End, Fragment, Gap, GapReason, Http, Missing, Noise, Process, ProcessEvent,
-    Session,
+    Close, Direction, End, Fragment, Gap, GapReason, Http, Message, Missing, Noise, Process,
+    ProcessEvent, Record, Session,
 };
 use crate::protocol::{Fault, Id};
 

@@ -1,0 +1,151 @@
+//! Applies every rule to records as they come, from a file or from a running capture.
+
+use std::time::Duration;
+
+use super::finding::Finding;
+use super::handshake::Handshakes;
+use super::leaks::Leaks;
+use super::ledger::{Ledger, Position};
+use super::protocol::Protocol;
+use super::rules::Rule;
+use super::seen::{Agreed, Rules, Seen};
+use super::tools::Tools;
+use crate::analysis::calls::{Call, Calls, Step};
+use crate::analysis::envelope::Context;
+use crate::analysis::feed::Analyser;
+use crate::analysis::provenance::Provenance;
+use crate::analysis::secrets::Masker;
+use crate::evidence::{Entry, Record, Source, Time};
+
+/// The least time between two calls of [`Rules::tick`].
+const TICK: Duration = Duration::from_millis(200);
+
+/// The families that need a live capture. Each input has its own.
+fn families() -> Vec<Box<dyn Rules>> {
+    vec![Box::new(Protocol::default())]
+}
+
+#[derive(Default)]
+pub struct Checker {
+    ledger: Ledger,
+    /// It goes first, because it tells the others what each session has agreed.
+    handshakes: Handshakes,
+    families: Vec<Box<dyn Rules>>,
+    /// These two also apply to memory, and compare one input with another.
+    tools: Tools,
+    leaks: Option<Leaks>,
+    next_seq: u64,
+    last_tick: Time,
+    is_sealed: bool,
+    from_memory: bool,
+}
+
+impl Checker {
+    pub fn new(masker: Masker, ignored: &[Rule]) -> Self {
+        let mut checker = Self { leaks: Some(Leaks::default()), ..Self::default() };
+        (checker.ledger.masker, checker.ledger.ignored) = (masker, ignored.into());
+        checker
+    }
+
+    /// For a running capture. It leaves out the search for secrets, which costs more than all the other rules.
+    pub fn live(masker: Masker) -> Self {
+        Self { leaks: None, ..Self::new(masker, &[]) }
+    }
+
+    /// The findings that have become certain by the latest record or tick, each of them once, and causes before
+    /// their symptoms. Candidates are only in the result of [`Self::finish`].
+    pub fn certain(&mut self) -> Vec<Finding> {
+        self.ledger.certain()
+    }
+
+    /// Every finding, each cause followed by its symptoms.
+    pub fn finish(self, context: &mut Context) -> Vec<Finding> {
+        if self.from_memory {
+            context.warnings.push("memory holds no sessions, times or framing, so only the rules on secrets and tools apply to it".into());
+        }
+        self.ledger.finish(context)
+    }
+
+    /// Takes a call that has ended.
+    pub fn add_call(&mut self, call: &Call) {
+        if call.is_request() && !call.from_memory {
+            self.families.iter_mut().for_each(|family| family.ended(call, &mut self.ledger));
+            self.handshakes.ended(call, &mut self.ledger);
+        }
+    }
+
+    fn message(&mut self, mut seen: Seen) {
+        let ledger = &mut self.ledger;
+        if !seen.call.from_memory {
+            seen.agreed = self.handshakes.message(seen, ledger);
+            self.families.iter_mut().for_each(|family| family.message(seen, ledger));
+        }
+        self.tools.message(seen, ledger);
+        self.leaks.iter_mut().for_each(|leaks| leaks.message(seen, ledger));
+    }
+
+    fn event(&mut self, entry: &Entry) {
+        let ledger = &mut self.ledger;
+        ledger.servers.learn(&entry.record);
+        self.families.iter_mut().for_each(|family| family.event(entry, ledger));
+        self.leaks.iter_mut().for_each(|leaks| leaks.event(entry, ledger));
+    }
+
+    fn advance_clock(&mut self, now: Time) {
+        self.ledger.at.time = self.ledger.at.time.max(Some(now));
+        if now.since(self.last_tick) >= TICK {
+            self.last_tick = now;
+            self.families.iter_mut().for_each(|family| family.tick(now, &mut self.ledger));
+        }
+    }
+}
+
+impl Analyser for Checker {
+    fn begin(&mut self, input: &Provenance) -> anyhow::Result<()> {
+        self.ledger.servers.begin(input.name().clone());
+        self.ledger.at = Position { input: input.clone(), ..Position::default() };
+        (self.handshakes, self.next_seq, self.last_tick, self.is_sealed) = Default::default();
+        self.families = families();
+        self.from_memory |= input.source() == Some(&Source::Dump);
+        Ok(())
+    }
+
+    fn record(&mut self, input: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
+        if let Some(time) = entry.record.time() {
+            self.advance_clock(time);
+        }
+        let at = &mut self.ledger.at;
+        // Not the input's coverage: a file that was only reformatted fails its hash and lacks nothing.
+        at.has_holes |= entry.seq != self.next_seq || matches!(entry.record, Record::Gap(_));
+        (at.seq, self.next_seq) = (entry.seq, entry.seq.wrapping_add(1));
+        self.is_sealed = matches!(entry.record, Record::Summary(_));
+        if self.is_sealed {
+            // Only the summary tells whether the capture goes on elsewhere.
+            at.input = input.clone();
+        }
+        match (&entry.record, step.call) {
+            (Record::Message(message), Some(call)) => {
+                let (seq, role, agreed) = (entry.seq, step.role, Agreed::default());
+                self.message(Seen { seq, message, role, call, agreed });
+            }
+            _ => self.event(entry),
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, _: &Provenance, call: Call) -> anyhow::Result<()> {
+        self.add_call(&call);
+        Ok(())
+    }
+
+    fn tick(&mut self, _: &Provenance, now: Time, _: &Calls) {
+        self.advance_clock(now);
+    }
+
+    fn end(&mut self, _: &Provenance) -> anyhow::Result<()> {
+        self.ledger.at.has_holes |= !self.is_sealed;
+        self.families.iter_mut().for_each(|family| family.end(&mut self.ledger));
+        self.ledger.close();
+        Ok(())
+    }
+}

@@ -1,0 +1,6 @@
+//! Findings, for people and for CI.
+
+mod group;
+mod text;
+
+pub use text::{NOTHING_FOUND, entries, write};
