@@ -80,6 +80,8 @@ pub mod flag {
     pub const FIRST: u16 = 4;
     /// The stream is a pipe.
     pub const PIPE: u16 = 8;
+    /// Plaintext from a cipher, not from a connection: each call is one record, and each direction has its own stream.
+    pub const RECORD: u16 = 128;
 }
 
 /// The start of every event.

@@ -69,8 +69,17 @@ impl Syscall {
 }
 
 impl Registers {
-    pub fn c_arguments(&self) -> [u64; 4] {
-        [self.di, self.si, self.dx, self.cx]
+    pub fn c_arguments(&self) -> [u64; 6] {
+        [self.di, self.si, self.dx, self.cx, self.r8, self.r9]
+    }
+
+    /// At a function's first instruction: the address of its seventh argument, which the others follow.
+    pub fn c_stack_arguments(&self) -> u64 {
+        self.sp + 8
+    }
+
+    pub fn stack_pointer(&self) -> u64 {
+        self.sp
     }
 
     /// The first result, in C and in Go.

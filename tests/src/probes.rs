@@ -16,9 +16,13 @@ pub fn stamp() -> PathBuf {
 
 pub fn source_hash() -> String {
     let mut files = vec![];
-    for folder in ["mcptrace-common/src", "mcptrace-ebpf/src", "mcptrace-ebpf/.cargo"] {
-        let entries = fs::read_dir(paths::root().join(folder)).expect("a source folder");
-        files.extend(entries.map(|entry| entry.expect("a source file").path()));
+    let folders = ["mcptrace-common/src", "mcptrace-ebpf/src", "mcptrace-ebpf/.cargo"];
+    let mut folders = folders.map(|folder| paths::root().join(folder)).to_vec();
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).expect("a source folder") {
+            let path = entry.expect("a source file").path();
+            if path.is_dir() { &mut folders } else { &mut files }.push(path);
+        }
     }
     files.extend(
         ["Cargo.toml", "Cargo.lock"].map(|name| paths::root().join("mcptrace-ebpf").join(name)),

@@ -20,7 +20,10 @@ const PACKAGES: &[&str] = &[
     "golang-1.19-go",
     "iproute2",
     "jq",
+    "libgnutls28-dev",
+    "libssl-dev",
     "lld",
+    "openjdk-17-jdk-headless",
     "openssh-server",
     "openssl",
     "python3-venv",
@@ -57,6 +60,8 @@ pub fn run() -> Result<()> {
     step("go-old", &fs::read_to_string(&source)?, |folder| go_old(folder, &source))?;
     let held = paths::workload("go/held.go");
     step("go-held", &fs::read_to_string(&held)?, |folder| go_builds(folder, &held))?;
+    let client = paths::workload("tls/client.c");
+    step("c-clients", &fs::read_to_string(&client)?, |folder| c_clients(folder, &client))?;
     for series in ["6.1", "6.12"] {
         step(&format!("linux-{series}"), series, |folder| kernel(folder, series))?;
     }
@@ -167,6 +172,17 @@ fn go_old(folder: &Path, source: &Path) -> Result<()> {
     build.env("CGO_ENABLED", "1").env_remove("GOROOT").args(["build", "-buildmode=pie"]);
     build.arg("-ldflags=-s -w -linkmode=external -extldflags=-fuse-ld=lld");
     shell::run(build.arg("-o").arg(folder.join("peer")).arg(source))
+}
+
+fn c_clients(folder: &Path, source: &Path) -> Result<()> {
+    for (name, options) in
+        [("static-openssl", "-s -l:libssl.a -l:libcrypto.a"), ("gnutls", "-DGNUTLS -lgnutls")]
+    {
+        let mut build = Command::new("gcc");
+        build.arg("-O2").arg(source).args(options.split(' '));
+        shell::run(build.arg("-o").arg(folder.join(name)))?;
+    }
+    Ok(())
 }
 
 /// Unpacks the newest cloud kernel of a series, without installing it.

@@ -2,8 +2,7 @@
 
 use std::io;
 use std::process::Child;
-use std::sync::mpsc::{Receiver, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -21,10 +20,10 @@ use super::machine::{self, Machine};
 use super::probe_log::ProbeLog;
 use super::probes::Probes;
 use super::targets::{self, Lifetime};
-use super::tls::{Attacher, Report, Request};
+use super::tls::{Report, Scope, Tls};
 use super::{Options, Output};
 use crate::evidence::activity::milliseconds;
-use crate::evidence::{Count, Gap, GapReason, Header, ProcessEvent, Source, Targets};
+use crate::evidence::{Count, Gap, GapReason, Header, Source, Targets};
 use crate::interrupts::Signals;
 use crate::procfs;
 
@@ -47,7 +46,7 @@ pub struct Capture {
     log: ProbeLog,
     engine: Engine,
     activity: Option<Recorder>,
-    tls: Option<(Sender<Request>, Receiver<Report>)>,
+    tls: Option<Tls>,
     held: Option<launch::Held>,
     daemons: Daemons,
     header: Header,
@@ -133,13 +132,9 @@ impl Capture {
     }
 
     fn attach_tls(&mut self, pids: &[u32]) {
-        let object: Arc<Mutex<_>> = self.probes.share();
-        let (mut attacher, reports) = Attacher::new(object, self.clock, self.header.targets.all);
-        pids.iter().for_each(|pid| attacher.scan(*pid));
-        if let Some(held) = &self.held {
-            attacher.anticipate(held.pid, &held.path.to_string_lossy());
-        }
-        self.tls = Some((attacher.spawn(), reports));
+        let command = self.held.as_ref().map(|held| (held.pid, held.path.as_path()));
+        let scope = Scope { all: self.header.targets.all, running: pids, command };
+        self.tls = Some(Tls::start(self.probes.share(), self.clock, &scope));
     }
 
     /// Writes the header, lets a command run, and captures until the targets, the time or the user end it.
@@ -230,8 +225,8 @@ impl Capture {
         let Some(bytes) = self.ring.get_mut().next() else { return Ok(false) };
         self.daemons.observe(&bytes, |pid| self.probes.is_target(pid));
         if let Some(event) = Event::decode(&bytes, self.clock) {
-            if let Some(((requests, _), request)) = self.tls.as_ref().zip(tls_request(&event)) {
-                let _ = requests.send(request);
+            if let Some(tls) = &mut self.tls {
+                tls.observe(&event);
             }
             match (&mut self.activity, &event) {
                 (Some(activity), Event::Activity(bytes)) => activity.event(bytes, &mut self.engine),
@@ -254,7 +249,7 @@ impl Capture {
     }
 
     fn read_tls_reports(&mut self) {
-        for report in self.tls.iter().flat_map(|(_, reports)| reports.try_iter()) {
+        for report in self.tls.iter().flat_map(Tls::reports) {
             match report {
                 Report::Ready(pid, ready) => self.engine.event(Event::TlsProbes { pid, ready }),
                 Report::Failed(gap) => {
@@ -307,17 +302,5 @@ impl Capture {
             self.engine.record(Gap { time: Some(self.clock.now()), ..gap });
         }
         self.release(output)
-    }
-}
-
-fn tls_request(event: &Event<'_>) -> Option<Request> {
-    match event {
-        Event::Mapped(pid) => Some(Request::Scan(*pid)),
-        Event::Process(process) => match process.event.as_ref()? {
-            ProcessEvent::Start => Some(Request::Forked(process.pid)),
-            ProcessEvent::Exit => Some(Request::Exited(process.pid)),
-            _ => Some(Request::Scan(process.pid)),
-        },
-        _ => None,
     }
 }

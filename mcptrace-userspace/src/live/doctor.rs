@@ -3,12 +3,12 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use aya::programs::UProbe;
 use aya::programs::uprobe::UProbeScope;
 use mcptrace_common::Settings;
 
 use super::machine;
 use super::probes::{self, BTF_PATH, Probes};
+use super::tls::{Probe, ReturnProbes, uprobe};
 use crate::procfs;
 
 /// The first release with `bpf_loop`.
@@ -96,15 +96,20 @@ fn proc_file_system() -> Result<String> {
 fn uprobes(probes: &Probes) -> Result<String> {
     let attach = || -> Result<()> {
         let mut object = probes.object();
-        let program: &mut UProbe =
-            object.program_mut("ssl_free").context("a probe is missing")?.try_into()?;
+        let program = uprobe(&mut object, Probe::SslFree)?;
         program.load()?;
         program.attach(0, "/bin/sh", UProbeScope::CallingProcess)?;
         Ok(())
     };
     attach()
         .context("TLS will show as gaps: uprobes need CAP_SYS_ADMIN and CONFIG_UPROBE_EVENTS")?;
-    Ok("uprobes attach".into())
+    Ok(match ReturnProbes::for_this_kernel() {
+        ReturnProbes::Uretprobes => "uprobes attach",
+        ReturnProbes::Instructions => {
+            "uprobes attach; uretprobes are not used, because on this kernel they can kill a process that has a seccomp filter (CVE-2025-21834)"
+        }
+    }
+    .into())
 }
 
 #[cfg(test)]

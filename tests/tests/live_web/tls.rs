@@ -112,12 +112,9 @@ fn a_go_write_is_captured_once_though_the_reply_the_close_and_the_exit_overtake_
 #[test]
 fn tls_that_cannot_be_read_is_one_gap_with_its_peer() {
     let server = server();
-    // GnuTLS is a library that has no probes.
-    let mut wget = cmd!("wget", "-qO-", "--no-check-certificate", server.url);
-    wget.arg(r#"--post-data={"jsonrpc":"2.0","id":1,"method":"tools/list"}"#);
-    assert!(Run::of(&mut cmd!("wget", "--version")).stdout.contains("+ssl/gnutls"));
+    let java = cmd!("java", paths::workload("tls/Client.java"), server.url);
     let unprobed = server.client_command(Sdk::Go, 8, 0);
-    for (client, options) in [(&wget, &[][..]), (&unprobed, &["--no-tls"])] {
+    for (client, options) in [(&java, &[][..]), (&unprobed, &["--no-tls"])] {
         let records = Tracer::launch(client, options).wait().records;
         let gaps: Value = of_type(&records, "gap")
             .iter()

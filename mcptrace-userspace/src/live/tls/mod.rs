@@ -1,234 +1,102 @@
-//! Keeps uprobes on the TLS code that targets have mapped.
+//! Puts probes where the targets' TLS plaintext passes.
 //!
-//! Attaching takes milliseconds and detaching far longer, so both happen on other threads than the ring's.
+//! `libraries` finds the places in a file, with `code` to read it and `cache` to remember the answer. `attach` keeps
+//! the probes on them, and `pause` makes a new program wait for that.
 
-mod sites;
+mod attach;
+mod cache;
+mod code;
+mod files;
+mod libraries;
+mod pause;
+mod uretprobes;
 
-use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
-use std::io;
-use std::num::NonZeroU32;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::fs;
+use std::path::Path;
+use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::thread::JoinHandle;
 
-use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeLink, UProbeScope};
 
-use self::sites::Site;
-use super::event::Clock;
-use crate::evidence::{Gap, GapReason, Time};
+use self::attach::{Attacher, Request};
+pub use self::attach::{Report, uprobe};
+use self::cache::{LARGE_FILE, Surveyor};
+use self::files::{FileId, Files};
+pub use self::libraries::Probe;
+use self::pause::Pause;
+pub use self::uretprobes::ReturnProbes;
+use super::event::{Clock, Event};
+use crate::evidence::ProcessEvent;
+use crate::procfs;
 
-/// A child that has not run another program by now is a worker, which goes on using its parent's TLS.
-const FORK_DELAY: Duration = Duration::from_millis(20);
-const MAX_FILES: usize = 16384;
-/// How many probes of processes that have ended may wait to be detached.
-const MAX_DISCARDED: usize = 256;
-
-pub enum Request {
-    /// The process may have new code.
-    Scan(u32),
-    Forked(u32),
-    Exited(u32),
+/// What to probe at the start of a capture.
+pub struct Scope<'a> {
+    /// Every process on the machine. The probes then go on whole files, and no process is paused.
+    pub all: bool,
+    pub running: &'a [u32],
+    /// A process that is about to run this program.
+    pub command: Option<(u32, &'a Path)>,
 }
 
-pub enum Report {
-    /// When the process's probes were all in place; the far future while they are being attached.
-    Ready(u32, Time),
-    Failed(Box<Gap>),
+pub struct Tls {
+    requests: Sender<Request>,
+    reports: Receiver<Report>,
+    files: Arc<Files>,
+    may_pause: bool,
+    /// The threads that hold, or have held, a process.
+    holders: Vec<JoinHandle<()>>,
 }
 
-/// The inode's number, size and time. Not the device: each container's overlay shows the same file under another,
-/// and a file that was probed twice would give its plaintext twice.
-type FileId = (u64, u64, i64, i64);
-
-/// Each file's probes, and the time at which they were in place.
-type Probed = HashMap<FileId, (Time, Vec<UProbeLink>)>;
-
-pub struct Attacher {
-    object: Arc<Mutex<Ebpf>>,
-    clock: Clock,
-    /// Whether probes go on whole files, for every process.
-    whole_files: bool,
-    /// The files with nothing to probe.
-    barren: HashSet<FileId>,
-    loaded: HashSet<&'static str>,
-    /// By process, or under 0 for whole files.
-    links: HashMap<u32, Probed>,
-    reports: Sender<Report>,
-    failed: bool,
-}
-
-impl Attacher {
-    pub fn new(
-        object: Arc<Mutex<Ebpf>>,
-        clock: Clock,
-        whole_files: bool,
-    ) -> (Self, Receiver<Report>) {
-        let (reports, receiver) = mpsc::channel();
-        let (barren, loaded, links) = Default::default();
-        let mut attacher =
-            Self { object, clock, whole_files, barren, loaded, links, reports, failed: false };
-        if whole_files {
-            attacher.probe_system_libraries(0);
+impl Tls {
+    /// Returns once the scope's processes have their probes.
+    pub fn start(object: Arc<Mutex<Ebpf>>, clock: Clock, scope: &Scope<'_>) -> Self {
+        let files = Arc::new(Files::new(Surveyor::new(ReturnProbes::for_this_kernel())));
+        let (mut attacher, reports) = Attacher::new(object, clock, scope.all, files.clone());
+        scope.running.iter().for_each(|pid| attacher.scan(*pid));
+        if let Some((pid, program)) = scope.command {
+            attacher.anticipate(pid, program);
         }
-        (attacher, receiver)
+        let requests = attacher.spawn();
+        Self { requests, reports, files, may_pause: !scope.all, holders: Vec::new() }
     }
 
-    /// Probes the TLS code that a process has mapped.
-    pub fn scan(&mut self, pid: u32) {
-        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        for line in String::from_utf8_lossy(&maps).lines() {
-            let [range, modes, _, _, inode, ..] = line.splitn(6, ' ').collect::<Vec<_>>()[..]
-            else {
-                continue;
-            };
-            if modes.contains('x') && inode != "0" {
-                // This names the very file that is mapped, in whatever container, even one that has been replaced.
-                let range: Vec<_> =
-                    range.split('-').map(|address| address.trim_start_matches('0')).collect();
-                self.probe(pid, format!("/proc/{pid}/map_files/{}", range.join("-")).into());
-            }
-        }
-    }
-
-    /// Probes what a command is likely to load, before it runs: a quick client is done before its mappings are read.
-    pub fn anticipate(&mut self, pid: u32, program: &str) {
-        let folders = std::env::var_os("PATH").unwrap_or_default();
-        let on_path = std::env::split_paths(&folders)
-            .map(|folder| folder.join(program))
-            .find(|path| path.is_file());
-        if let Some(path) = if program.contains('/') { Some(program.into()) } else { on_path } {
-            self.probe(pid, path);
-        }
-        self.probe_system_libraries(pid);
-    }
-
-    fn probe_system_libraries(&mut self, pid: u32) {
-        for folder in ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"] {
-            self.probe(pid, format!("{folder}/libssl.so.3").into());
-        }
-    }
-
-    fn probe(&mut self, pid: u32, path: PathBuf) {
-        let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) else { return };
-        let id = (metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec());
-        let owner = if self.whole_files { 0 } else { pid };
-        if let Some((ready, _)) = self.links.get(&owner).and_then(|files| files.get(&id)) {
-            if self.whole_files {
-                let _ = self.reports.send(Report::Ready(pid, *ready));
-            }
-            return;
-        }
-        if self.barren.contains(&id) {
-            return;
-        }
-        let Ok(file) = File::open(&path) else { return };
-        let sites = file.try_clone().map(sites::find).unwrap_or_default();
-        if sites.is_empty() {
-            if self.barren.len() >= MAX_FILES {
-                self.barren.clear();
-            }
-            self.barren.insert(id);
-            return;
-        }
-        let _ = self.reports.send(Report::Ready(pid, Time(i64::MAX)));
-        let links = self.attach(&sites, &file, owner);
-        let _ = self.reports.send(Report::Ready(pid, self.clock.now()));
-        let links = links.unwrap_or_else(|error| {
-            // Its files are still listed while it exits, and its pid may be another's by now.
-            let gone = |cause: &io::Error| cause.raw_os_error() == Some(libc::ESRCH);
-            let alive = fs::metadata(&path).is_ok()
-                && !error.chain().filter_map(|cause| cause.downcast_ref()).any(gone);
-            if alive && !std::mem::replace(&mut self.failed, true) {
-                let gap = Gap::new(
-                    GapReason::TlsProbesFailed,
-                    format!("TLS cannot be read: {error:#}; see \"mcptrace doctor\""),
-                );
-                let _ = self.reports.send(Report::Failed(Box::new(Gap { pid: Some(pid), ..gap })));
-            }
-            Vec::new()
-        });
-        self.links.entry(owner).or_default().insert(id, (self.clock.now(), links));
-    }
-
-    fn attach(&mut self, sites: &[Site], file: &File, owner: u32) -> Result<Vec<UProbeLink>> {
-        let mut object = self.object.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        // Loading is the slow part. With it done first, a file has only some of its probes for the least time.
-        for (name, _) in sites {
-            if !self.loaded.contains(name) {
-                uprobe(&mut object, name)?.load()?;
-                self.loaded.insert(name);
-            }
-        }
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let scope =
-            || NonZeroU32::new(owner).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-        let link = |&(name, offset): &Site| {
-            let program = uprobe(&mut object, name)?;
-            let id = program.attach(offset, &path, scope())?;
-            Ok(program.take_link(id)?)
+    /// Acts on an event that changes what code a process has.
+    pub fn observe(&mut self, event: &Event<'_>) {
+        let request = match event {
+            Event::Mapped(pid) => Request::Scan(*pid, None),
+            Event::Process(process) => match process.event {
+                Some(ProcessEvent::Start) => Request::Forked(process.pid),
+                Some(ProcessEvent::Exit) => Request::Exited(process.pid),
+                Some(ProcessEvent::Exec) => Request::Scan(process.pid, self.pause(process.pid)),
+                Some(_) => Request::Scan(process.pid, None),
+                None => return,
+            },
+            _ => return,
         };
-        sites.iter().map(link).collect()
+        let _ = self.requests.send(request);
     }
 
-    /// Serves requests on another thread, until their sender is dropped.
-    pub fn spawn(mut self) -> Sender<Request> {
-        let (sender, requests) = mpsc::channel();
-        // Each waiting probe holds a descriptor. When many short-lived processes fill the queue, attaching waits too,
-        // and their connections are reported as attached late.
-        let (bin, discarded) = mpsc::sync_channel::<UProbeLink>(MAX_DISCARDED);
-        thread::spawn(move || {
-            while let Ok(first) = discarded.recv() {
-                detach(std::iter::once(first).chain(discarded.try_iter()));
-            }
-        });
-        thread::spawn(move || {
-            let mut due: HashMap<u32, Instant> = HashMap::new();
-            loop {
-                let wait = due.values().min().map_or(Duration::from_secs(3600), |at| {
-                    at.saturating_duration_since(Instant::now())
-                });
-                let first = match requests.recv_timeout(wait) {
-                    Err(RecvTimeoutError::Disconnected) => {
-                        return detach(self.links.into_values().flat_map(links_of));
-                    }
-                    request => request.ok(),
-                };
-                for request in first.into_iter().chain(requests.try_iter()) {
-                    match request {
-                        Request::Scan(pid) => drop(due.insert(pid, Instant::now())),
-                        Request::Forked(pid) => drop(due.insert(pid, Instant::now() + FORK_DELAY)),
-                        Request::Exited(pid) => {
-                            due.remove(&pid);
-                            let links = self.links.remove(&pid).into_iter().flat_map(links_of);
-                            links.for_each(|link| drop(bin.send(link)));
-                        }
-                    }
-                }
-                let now = Instant::now();
-                due.extract_if(|_, at| *at <= now).for_each(|(pid, _)| self.scan(pid));
-            }
-        });
-        sender
+    /// Pauses a process whose new program has, or may have, a TLS library of its own.
+    fn pause(&mut self, pid: u32) -> Option<Pause> {
+        let program = self.may_pause.then(|| fs::metadata(procfs::path(pid, "exe")))?.ok()?;
+        if program.len() < LARGE_FILE || self.files.has_nothing_to_probe(FileId::of(&program)) {
+            return None;
+        }
+        let (pause, holder) = Pause::begin(pid)?;
+        self.holders.retain(|holder| !holder.is_finished());
+        self.holders.push(holder);
+        Some(pause)
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = Report> {
+        self.reports.try_iter()
     }
 }
 
-fn links_of(files: Probed) -> impl Iterator<Item = UProbeLink> {
-    files.into_values().flat_map(|(_, links)| links)
-}
-
-/// Detaches some of the probes. The kernel waits out a grace period for each; side by side, they share the wait.
-fn detach(links: impl Iterator<Item = UProbeLink>) {
-    thread::scope(|scope| links.take(64).for_each(|link| drop(scope.spawn(|| drop(link)))));
-}
-
-fn uprobe<'a>(object: &'a mut Ebpf, name: &str) -> Result<&'a mut UProbe> {
-    Ok(object.program_mut(name).context("a probe is missing")?.try_into()?)
+impl Drop for Tls {
+    /// While a launched command is paused, waiting for it would take its stop for its end.
+    fn drop(&mut self) {
+        self.holders.drain(..).for_each(|holder| drop(holder.join()));
+    }
 }

@@ -1,0 +1,226 @@
+//! Keeps uprobes on the TLS code that targets have mapped.
+//!
+//! Attaching takes milliseconds and detaching far longer, so both happen on other threads than the ring's.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io;
+use std::num::NonZeroU32;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::programs::UProbe;
+use aya::programs::uprobe::{UProbeLink, UProbeScope};
+
+use super::files::{FileId, Files};
+use super::libraries::{Probe, Site};
+use super::pause::Pause;
+use crate::evidence::{Gap, GapReason, Time};
+use crate::live::event::Clock;
+
+/// A child that has not run another program by now is a worker, which goes on using its parent's TLS.
+const FORK_DELAY: Duration = Duration::from_millis(20);
+/// How many probes of processes that have ended may wait to be detached.
+const MAX_DISCARDED: usize = 256;
+
+pub enum Request {
+    /// The process may have new code. If it is paused, it goes on once that is probed.
+    Scan(u32, Option<Pause>),
+    Forked(u32),
+    Exited(u32),
+}
+
+pub enum Report {
+    /// When the process's probes were all in place; the far future while they are being attached.
+    Ready(u32, Time),
+    Failed(Box<Gap>),
+}
+
+/// Each file's probes, and the time at which they were in place.
+type Probed = HashMap<FileId, (Time, Vec<UProbeLink>)>;
+
+pub struct Attacher {
+    object: Arc<Mutex<Ebpf>>,
+    clock: Clock,
+    /// Whether probes go on whole files, for every process.
+    whole_files: bool,
+    files: Arc<Files>,
+    loaded: HashSet<Probe>,
+    /// By process, or under 0 for whole files.
+    links: HashMap<u32, Probed>,
+    reports: Sender<Report>,
+    failed: bool,
+}
+
+impl Attacher {
+    pub fn new(
+        object: Arc<Mutex<Ebpf>>,
+        clock: Clock,
+        whole_files: bool,
+        files: Arc<Files>,
+    ) -> (Self, Receiver<Report>) {
+        let (reports, receiver) = mpsc::channel();
+        let (loaded, links) = Default::default();
+        let mut attacher =
+            Self { object, clock, whole_files, files, loaded, links, reports, failed: false };
+        if whole_files {
+            attacher.probe_system_libraries(0);
+        }
+        (attacher, receiver)
+    }
+
+    /// Probes the TLS code that a process has mapped.
+    pub fn scan(&mut self, pid: u32) {
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        for line in String::from_utf8_lossy(&maps).lines() {
+            let [range, modes, _, _, inode, ..] = line.splitn(6, ' ').collect::<Vec<_>>()[..]
+            else {
+                continue;
+            };
+            if modes.contains('x') && inode != "0" {
+                // This names the very file that is mapped, in whatever container, even one that has been replaced.
+                let range: Vec<_> =
+                    range.split('-').map(|address| address.trim_start_matches('0')).collect();
+                self.probe(pid, format!("/proc/{pid}/map_files/{}", range.join("-")).into());
+            }
+        }
+    }
+
+    /// Probes what a command is likely to load, before it runs: a quick client is done before its mappings are read.
+    pub fn anticipate(&mut self, pid: u32, program: &Path) {
+        self.probe(pid, program.into());
+        self.probe_system_libraries(pid);
+    }
+
+    fn probe_system_libraries(&mut self, pid: u32) {
+        for folder in ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"] {
+            self.probe(pid, format!("{folder}/libssl.so.3").into());
+        }
+    }
+
+    fn probe(&mut self, pid: u32, path: PathBuf) {
+        let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) else { return };
+        let id = FileId::of(&metadata);
+        let owner = if self.whole_files { 0 } else { pid };
+        if let Some((ready, _)) = self.links.get(&owner).and_then(|files| files.get(&id)) {
+            if self.whole_files {
+                let _ = self.reports.send(Report::Ready(pid, *ready));
+            }
+            return;
+        }
+        if self.files.has_nothing_to_probe(id) {
+            return;
+        }
+        let Ok(file) = File::open(&path) else { return };
+        let survey = self.files.survey(&file);
+        if survey.sites.is_empty() {
+            return;
+        }
+        let _ = self.reports.send(Report::Ready(pid, Time(i64::MAX)));
+        let links = self.attach(&survey.sites, &file, owner);
+        let _ = self.reports.send(Report::Ready(pid, self.clock.now()));
+        let links = links.unwrap_or_else(|error| {
+            // Its files are still listed while it exits, and its pid may be another's by now.
+            let gone = |cause: &io::Error| cause.raw_os_error() == Some(libc::ESRCH);
+            let alive = fs::metadata(&path).is_ok()
+                && !error.chain().filter_map(|cause| cause.downcast_ref()).any(gone);
+            if alive && !std::mem::replace(&mut self.failed, true) {
+                let gap = Gap::new(
+                    GapReason::TlsProbesFailed,
+                    format!("TLS cannot be read: {error:#}; see \"mcptrace doctor\""),
+                );
+                let _ = self.reports.send(Report::Failed(Box::new(Gap { pid: Some(pid), ..gap })));
+            }
+            Vec::new()
+        });
+        self.links.entry(owner).or_default().insert(id, (self.clock.now(), links));
+    }
+
+    fn attach(&mut self, sites: &[Site], file: &File, owner: u32) -> Result<Vec<UProbeLink>> {
+        let mut object = self.object.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        // Loading is the slow part. With it done first, a file has only some of its probes for the least time.
+        for Site { probe, .. } in sites {
+            if !self.loaded.contains(probe) {
+                uprobe(&mut object, *probe)?.load()?;
+                self.loaded.insert(*probe);
+            }
+        }
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let scope =
+            || NonZeroU32::new(owner).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
+        let link = |&Site { probe, offset }: &Site| {
+            let program = uprobe(&mut object, probe)?;
+            let id = program.attach(offset, &path, scope())?;
+            Ok(program.take_link(id)?)
+        };
+        sites.iter().map(link).collect()
+    }
+
+    /// Serves requests on another thread, until their sender is dropped.
+    pub fn spawn(mut self) -> Sender<Request> {
+        let (sender, requests) = mpsc::channel();
+        // Each waiting probe holds a descriptor. When many short-lived processes fill the queue, attaching waits too,
+        // and their connections are reported as attached late.
+        let (bin, discarded) = mpsc::sync_channel::<UProbeLink>(MAX_DISCARDED);
+        thread::spawn(move || {
+            while let Ok(first) = discarded.recv() {
+                detach(std::iter::once(first).chain(discarded.try_iter()));
+            }
+        });
+        thread::spawn(move || {
+            let mut due: HashMap<u32, Instant> = HashMap::new();
+            loop {
+                let wait = due.values().min().map_or(Duration::from_secs(3600), |at| {
+                    at.saturating_duration_since(Instant::now())
+                });
+                let first = match requests.recv_timeout(wait) {
+                    Err(RecvTimeoutError::Disconnected) => {
+                        return detach(self.links.into_values().flat_map(links_of));
+                    }
+                    request => request.ok(),
+                };
+                let mut paused = Vec::new();
+                for request in first.into_iter().chain(requests.try_iter()) {
+                    match request {
+                        Request::Scan(pid, pause) => {
+                            due.insert(pid, Instant::now());
+                            paused.extend(pause.map(|pause| (pid, pause)));
+                        }
+                        Request::Forked(pid) => drop(due.insert(pid, Instant::now() + FORK_DELAY)),
+                        Request::Exited(pid) => {
+                            due.remove(&pid);
+                            let links = self.links.remove(&pid).into_iter().flat_map(links_of);
+                            links.for_each(|link| drop(bin.send(link)));
+                        }
+                    }
+                }
+                for (pid, pause) in paused {
+                    self.scan(pid);
+                    drop(pause);
+                }
+                let now = Instant::now();
+                due.extract_if(|_, at| *at <= now).for_each(|(pid, _)| self.scan(pid));
+            }
+        });
+        sender
+    }
+}
+
+fn links_of(files: Probed) -> impl Iterator<Item = UProbeLink> {
+    files.into_values().flat_map(|(_, links)| links)
+}
+
+/// Detaches some of the probes. The kernel waits out a grace period for each; side by side, they share the wait.
+fn detach(links: impl Iterator<Item = UProbeLink>) {
+    thread::scope(|scope| links.take(64).for_each(|link| drop(scope.spawn(|| drop(link)))));
+}
+
+pub fn uprobe(object: &mut Ebpf, probe: Probe) -> Result<&mut UProbe> {
+    Ok(object.program_mut(&probe.program()).context("a probe is missing")?.try_into()?)
+}
