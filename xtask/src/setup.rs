@@ -50,7 +50,9 @@ pub fn run() -> Result<()> {
         let pins = peers.join(format!("{name}.txt"));
         step(name, &fs::read_to_string(&pins)?, |folder| python(folder, &pins))?;
     }
-    for (name, manifest) in [("node", "."), ("agents", "agents"), ("runtimes", "runtimes")] {
+    for (name, manifest) in
+        [("node", "."), ("agents", "agents"), ("runtimes", "runtimes"), ("inspector", "inspector")]
+    {
         let manifest = peers.join(manifest);
         let pins = fs::read_to_string(manifest.join("package-lock.json"))?;
         step(name, &pins, |folder| node(folder, &manifest))?;

@@ -49,7 +49,7 @@ const EXAMPLES: &str = "\
 Examples:
   sudo mcptrace live --pid 4242                    a running agent or server, and its children
   sudo mcptrace live --name codex                  an agent by its name, now and whenever it starts
-  sudo mcptrace live -o live.jsonl -- node app.js  a command, from its first byte, keeping the evidence
+  sudo mcptrace live -o live.jsonl -- node app.js  a command from its first byte, with evidence
   sudo mcptrace live --all --duration 5m           every session on this host
   sudo mcptrace live --all -q -o mcp.jsonl --rotate 1GiB --keep 20     for as long as it runs
   sudo mcptrace live --pid 4242 --activity         with the files and connections of each call

@@ -110,7 +110,7 @@ pub fn servers_of(daemon: &Process, client: &Process) -> Vec<Process> {
             procfs::descendants(child.pid, MAX_WRAPPERS).into_iter().filter_map(procfs::process);
         hint(child).is_some() || wrapped.into_iter().any(|inner| hint(&inner).is_some())
     };
-    servers.retain(|child| is_agent || is_hinted(child));
+    servers.retain(|child| is_agent || names_server(&child.label()) || is_hinted(child));
     if !servers.is_empty() {
         let daemon = Candidate::new(daemon.clone());
         servers.retain(|child| daemon.talks_to(&Candidate::new(child.clone())));
@@ -160,6 +160,16 @@ fn hint(process: &Process) -> Option<&'static str> {
     } else {
         has_sdk(process).then_some("sdk")
     }
+}
+
+/// Such as `server.py` or `weather-server`, but not an editor's `css-language-server`.
+fn names_server(program: &str) -> bool {
+    let has = |word| {
+        program
+            .split(|c: char| !c.is_ascii_alphabetic())
+            .any(|part| part.eq_ignore_ascii_case(word))
+    };
+    has("server") && !has("language") && !has("lsp")
 }
 
 fn names_mcp(argument: &str) -> bool {
@@ -279,6 +289,12 @@ impl Rows<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_language_server_is_not_taken_for_an_mcp_server() {
+        assert!(names_server("server.py") && names_server("Weather_Server"));
+        assert!(!["css-language-server", "lsp-server", "tsserver"].into_iter().any(names_server));
+    }
 
     #[test]
     fn mcp_is_a_word_of_a_command() {

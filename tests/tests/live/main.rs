@@ -2,6 +2,7 @@
 
 mod commands;
 mod endings;
+mod following;
 mod guests;
 mod long;
 mod loss;

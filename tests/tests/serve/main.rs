@@ -8,5 +8,6 @@ mod limits;
 mod manual;
 mod remote;
 mod results;
+mod schemas;
 mod service;
 mod weather;

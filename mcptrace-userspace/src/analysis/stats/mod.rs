@@ -66,9 +66,9 @@ pub struct Query {
     pub distinct: Vec<Field>,
     /// Put the greatest first; latency is by p95, and size by sum [default: count]
     pub sort: Sort,
-    /// Keep only the first K groups
+    /// Keep only the first N groups
     pub top: Option<usize>,
-    /// The most groups to hold [default: 10000]
+    /// Maximum number of groups to hold [default: 10000]
     pub max_groups: Option<usize>,
     #[serde(flatten)]
     pub page: Page,
