@@ -62,6 +62,7 @@ layout! {
         sock_remote = "sock_common.skc_daddr",
         sock_remote_port = "sock_common.skc_dport",
         sock_local_port = "inet_sock.inet_sport",
+        sock_error = "sock.sk_err",
         sock_state = "sock_common.skc_state",
         task_fs = "task_struct.fs",
         task_namespaces = "task_struct.nsproxy",

@@ -7,6 +7,8 @@
 pub mod activity;
 mod layout;
 pub mod name;
+pub mod startup;
+pub mod stderr;
 
 pub use layout::Layout;
 
@@ -24,7 +26,9 @@ pub struct Settings {
     /// Not 0: a target's children become targets.
     pub children: u32,
     /// Not 0: a process that runs a program of the table of [`name`]s becomes a target.
-    pub by_name: u64,
+    pub by_name: u32,
+    /// Not 0: what targets write to their standard error is copied.
+    pub stderr: u32,
 }
 
 /// Indexes of the `COUNTERS` map. A probe never drops an error: it counts it here.
@@ -66,6 +70,7 @@ pub mod kind {
     pub const MAPPED: u16 = 11;
     /// A [`Head`](super::Head) alone: the process makes 32-bit system calls.
     pub const COMPAT: u16 = 12;
+    // The kinds from 32 to 47 belong to `stderr` and `startup`.
     /// This kind and all above it belong to [`activity`](super::activity).
     pub const ACTIVITY: u16 = 64;
 }

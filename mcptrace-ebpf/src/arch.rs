@@ -60,6 +60,16 @@ impl Syscall {
         ]
     }
 
+    /// With a constant index, only that register is loaded.
+    #[inline(always)]
+    pub fn argument(&self, index: usize) -> u64 {
+        match index {
+            0 => register!(self, di),
+            1 => register!(self, si),
+            _ => self.arguments()[index],
+        }
+    }
+
     /// Whether 32-bit code made it, with other numbers and registers.
     #[inline(always)]
     pub fn is_compat(&self) -> bool {
@@ -108,16 +118,30 @@ pub mod call {
     pub const MMAP: u64 = 9;
     pub const READV: u64 = 19;
     pub const WRITEV: u64 = 20;
+    pub const DUP: u64 = 32;
+    pub const DUP2: u64 = 33;
     pub const SENDFILE: u64 = 40;
+    pub const CONNECT: u64 = 42;
     pub const SENDTO: u64 = 44;
     pub const RECVFROM: u64 = 45;
     pub const SENDMSG: u64 = 46;
     pub const RECVMSG: u64 = 47;
+    pub const CLONE: u64 = 56;
+    pub const FORK: u64 = 57;
+    pub const VFORK: u64 = 58;
+    pub const EXECVE: u64 = 59;
+    pub const FCNTL: u64 = 72;
+    pub const CHDIR: u64 = 80;
+    pub const NEWFSTATAT: u64 = 262;
     pub const SPLICE: u64 = 275;
     pub const TEE: u64 = 276;
     pub const VMSPLICE: u64 = 278;
+    pub const DUP3: u64 = 292;
+    pub const PIPE2: u64 = 293;
     pub const RECVMMSG: u64 = 299;
     pub const SENDMMSG: u64 = 307;
     pub const PREADV2: u64 = 327;
     pub const PWRITEV2: u64 = 328;
+    pub const CLONE3: u64 = 435;
+    pub const FACCESSAT2: u64 = 439;
 }

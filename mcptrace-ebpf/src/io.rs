@@ -33,6 +33,7 @@ fn try_exit(pid: u32, result: i64) -> Result {
         process::report_compat(pid);
         return Ok(());
     }
+    crate::startup::observe(pid, &syscall, result);
     if result < 0 && result != EPIPE && result != ECONNRESET {
         return Ok(());
     }

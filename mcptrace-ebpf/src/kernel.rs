@@ -17,8 +17,15 @@ pub type Result<T = ()> = core::result::Result<T, Failed>;
 pub static LAYOUT: Layout = Layout::UNSET;
 
 #[unsafe(no_mangle)]
-pub static SETTINGS: Settings =
-    Settings { wake_level: 0, tracer_pid: 0, pid_namespace: 0, all: 0, children: 0, by_name: 0 };
+pub static SETTINGS: Settings = Settings {
+    wake_level: 0,
+    tracer_pid: 0,
+    pid_namespace: 0,
+    all: 0,
+    children: 0,
+    by_name: 0,
+    stderr: 0,
+};
 
 /// Reads a value that the loader replaces, which the compiler must not fold.
 #[inline(always)]

@@ -6,13 +6,18 @@
 
 mod activity;
 mod arch;
+mod connect;
 mod copy;
 mod events;
 mod io;
 mod kernel;
+mod launch;
 mod name;
 mod pieces;
 mod process;
+mod search;
+mod startup;
+mod stderr;
 mod streams;
 mod tls;
 

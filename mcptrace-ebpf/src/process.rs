@@ -223,6 +223,7 @@ fn try_exit() -> Result {
     if read::<u32>(read(current_task(), offset!(task_signal))?, offset!(signal_live))? != 0 {
         return Ok(());
     }
+    crate::startup::exiting(pid);
     // The event goes first: once the table is empty, userspace drains the ring for the last time.
     let sent = describe(kind::EXIT, pid, current_task()).map(|task| events::send(&task));
     let _ = TARGETS.remove(pid);

@@ -62,6 +62,8 @@ pub fn run() -> Result<()> {
     step("go-old", &fs::read_to_string(&source)?, |folder| go_old(folder, &source))?;
     let held = paths::workload("go/held.go");
     step("go-held", &fs::read_to_string(&held)?, |folder| go_builds(folder, &held))?;
+    let parent = paths::workload("go/parent.go");
+    step("go-parent", &fs::read_to_string(&parent)?, |folder| go_builds(folder, &parent))?;
     let client = paths::workload("tls/client.c");
     step("c-clients", &fs::read_to_string(&client)?, |folder| c_clients(folder, &client))?;
     for series in ["6.1", "6.12"] {

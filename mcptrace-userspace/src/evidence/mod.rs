@@ -7,6 +7,7 @@ pub mod file;
 pub mod follow;
 mod gap;
 mod http;
+mod lifecycle;
 mod lines;
 pub mod memory;
 pub mod names;
@@ -20,6 +21,7 @@ mod writer;
 
 pub use gap::*;
 pub use http::*;
+pub use lifecycle::*;
 pub use reader::{Integrity, ReadError, Reader};
 pub use record::*;
 pub use value::{Address, Digest, Time};

@@ -6,6 +6,7 @@ use serde_with::skip_serializing_none;
 use super::activity::Activity;
 use super::gap::{Gap, Summary};
 use super::http::{Endpoint, Http, HttpError, TlsFailure};
+use super::lifecycle::{Idle, StartFailure};
 use super::memory::{Input, Location};
 use super::value::Base64;
 use super::{Digest, Time};
@@ -67,6 +68,8 @@ records! {
     TlsFailure = "tls_failure",
     Close = "close",
     Log = "log",
+    StartFailure = "start_failure",
+    Idle = "idle",
     ClockStep = "clock",
     Activity = "activity",
     Gap = "gap",
@@ -199,6 +202,9 @@ pub struct Process {
     pub container_id: Option<String>,
     pub exit_code: Option<i32>,
     pub exit_signal: Option<i32>,
+    /// A signal that asked it to end shortly before its exit, and the sender, unless that was the kernel.
+    pub received_signal: Option<i32>,
+    pub signalled_by: Option<u32>,
     /// The image that holds the process.
     pub input: Option<String>,
     /// The processes that it shares a pipe or a socket pair with.

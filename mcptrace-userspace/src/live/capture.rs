@@ -16,6 +16,7 @@ use super::daemons::Daemons;
 use super::engine::{Config, Engine};
 use super::event::{Clock, Event};
 use super::launch::{self, Launched, pass_on};
+use super::lifecycle::Lifecycle;
 use super::machine::{self, Machine};
 use super::probe_log::ProbeLog;
 use super::probes::Probes;
@@ -46,6 +47,7 @@ pub struct Capture {
     log: ProbeLog,
     engine: Engine,
     activity: Option<Recorder>,
+    lifecycle: Lifecycle,
     tls: Option<Tls>,
     held: Option<launch::Held>,
     daemons: Daemons,
@@ -76,6 +78,7 @@ impl Capture {
             all: all.into(),
             children: (options.children || all).into(),
             by_name: (!options.targets.names.is_empty()).into(),
+            stderr: options.stderr.into(),
             ..Settings::default()
         };
         let (mut probes, ring) = Probes::load(
@@ -88,6 +91,7 @@ impl Capture {
             .activity
             .map(|wanted| Recorder::attach(&mut probes, wanted, clock))
             .transpose()?;
+        let lifecycle = Lifecycle::attach(&mut probes, clock, options.stderr, all)?;
         let log = ProbeLog::open(&mut probes.object())?;
         let config = Config { limits: options.limits, max_held: options.max_held, all };
         let header = Header {
@@ -107,6 +111,7 @@ impl Capture {
             probes,
             log,
             activity,
+            lifecycle,
             tls: None,
             held: None,
             daemons: Daemons::default(),
@@ -126,6 +131,7 @@ impl Capture {
         let initial = targets::add(&self.options, &mut self.probes, &Machine::new(self.clock))?;
         (self.header.targets, self.held) = (initial.targets, initial.held);
         for process in initial.processes {
+            self.lifecycle.process(&process);
             self.engine.event(Event::Process(Box::new(process)));
         }
         Ok(initial.running)
@@ -141,6 +147,7 @@ impl Capture {
     pub fn run(mut self, output: &mut dyn Output) -> Result<Ending> {
         output.put(Header { time: Some(self.clock.now()), ..self.header.clone() }.into())?;
         output.tick(self.clock.now())?;
+        self.held.iter().for_each(|held| self.lifecycle.launching(held.pid));
         let child = self.held.take().map(launch::Held::release).transpose()?;
         if child.is_some() {
             launch::leave_standard_streams()?;
@@ -151,8 +158,12 @@ impl Capture {
         self.probes.detach();
         self.account(output)?;
         self.activity.take().into_iter().for_each(|activity| activity.finish(&mut self.engine));
+        self.lifecycle.drained();
+        self.lifecycle.queued().for_each(|record| self.engine.record(record));
         self.engine.tick(self.clock.now());
-        let counts = self.engine.finish(self.probes.count(counter::LOST_BYTES), output)?;
+        let lost = self.probes.count(counter::LOST_BYTES);
+        let counts = self.engine.finish(lost, &mut self.lifecycle.filter(output))?;
+        self.lifecycle.finish(output)?;
         let (signals, runtime) = (self.signals, self.runtime.clone());
         Ok(Ending { counts, command: child.map(|child| Launched { child, signals, runtime }) })
     }
@@ -176,6 +187,8 @@ impl Capture {
                     if let Some(activity) = &mut self.activity {
                         activity.tick(before, &self.probes, &mut self.engine);
                     }
+                    self.lifecycle.tick(before);
+                    self.lifecycle.queued().for_each(|record| self.engine.record(record));
                     self.account(output)?;
                 }
                 let ended = lifetime.is_over(&self.probes, output);
@@ -224,7 +237,13 @@ impl Capture {
     fn take_event(&mut self, output: &mut dyn Output) -> io::Result<bool> {
         let Some(bytes) = self.ring.get_mut().next() else { return Ok(false) };
         self.daemons.observe(&bytes, |pid| self.probes.is_target(pid));
-        if let Some(event) = Event::decode(&bytes, self.clock) {
+        let is_taken = self.lifecycle.event(&bytes);
+        let event = if is_taken { None } else { Event::decode(&bytes, self.clock) };
+        if let Some(Event::Process(process)) = &event {
+            self.lifecycle.process(process);
+        }
+        self.lifecycle.queued().for_each(|record| self.engine.record(record));
+        if let Some(event) = event {
             if let Some(tls) = &mut self.tls {
                 tls.observe(&event);
             }
@@ -235,7 +254,7 @@ impl Capture {
                 }
                 _ => {}
             }
-            self.engine.release_before(&event, output)?;
+            self.engine.release_before(&event, &mut self.lifecycle.filter(output))?;
             self.engine.event(event);
         }
         Ok(true)
@@ -245,7 +264,7 @@ impl Capture {
         for (stream, muted) in self.engine.take_mutes() {
             self.probes.set_muted(stream, muted);
         }
-        self.engine.release(output)
+        self.engine.release(&mut self.lifecycle.filter(output))
     }
 
     fn read_tls_reports(&mut self) {

@@ -6,6 +6,7 @@ use super::finding::Finding;
 use super::handshake::Handshakes;
 use super::leaks::Leaks;
 use super::ledger::{Ledger, Position};
+use super::lifecycle::Lifecycle;
 use super::protocol::Protocol;
 use super::rules::Rule;
 use super::seen::{Agreed, Rules, Seen};
@@ -22,7 +23,7 @@ const TICK: Duration = Duration::from_millis(200);
 
 /// The families that need a live capture. Each input has its own.
 fn families() -> Vec<Box<dyn Rules>> {
-    vec![Box::new(Protocol::default())]
+    vec![Box::new(Lifecycle::default()), Box::new(Protocol::default())]
 }
 
 #[derive(Default)]

@@ -7,6 +7,7 @@ mod finding;
 mod handshake;
 mod leaks;
 mod ledger;
+mod lifecycle;
 mod protocol;
 mod rules;
 mod seen;

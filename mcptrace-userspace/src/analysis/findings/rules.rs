@@ -82,6 +82,14 @@ rules! {
     ToolCollision = "tool_collision", Medium, "Rename one, or check that the client tells them apart.";
     InvisibleCharacters = "invisible_characters", High, "The model reads what a person cannot see: read it with \"mcptrace show --seq\".";
     ModelInstructions = "model_instructions", High, "Read the whole description with \"mcptrace show --seq\" before you trust this server.";
+    ServerCrashed = "server_crashed", High, "Run its command by hand, with the environment and the folder that the client gives it.";
+    SpawnFailed = "spawn_failed", High, "Check the command in the client's configuration.";
+    ConnectionFailed = "connection_failed", High, "Check that the server is running, and that it listens on this address and port.";
+    TlsFailed = "tls_failed", High, "Check that this port speaks TLS, and that the client trusts the server's certificate.";
+    StdinStolen = "stdin_stolen", High, "Give the server's children another standard input: stdin=subprocess.DEVNULL in Python, or \"ignore\" in Node's stdio.";
+    ReplyNotFlushed = "reply_not_flushed", High, "Flush standard output after each message, and read the input line by line, not to its end.";
+    RequestIgnored = "request_ignored", High, "Answer every request, with an error if need be, and flush standard output after each message.";
+    ServerOrphaned = "server_orphaned", Medium, "Have the server exit when its standard input ends. Until then, each run of the client leaves an orphan behind.";
 }
 
 impl From<&Fault> for Rule {

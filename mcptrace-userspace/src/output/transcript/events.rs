@@ -51,6 +51,8 @@ impl Renderer {
             | Record::Endpoint(_)
             | Record::TlsFailure(_)
             | Record::Log(_)
+            | Record::StartFailure(_)
+            | Record::Idle(_)
             | Record::ClockStep(_) => {}
             Record::Close(close) => self.stream_closed(within(&close.session), close),
             Record::Gap(gap) => self.gap(within(&gap.session), gap),
