@@ -110,13 +110,29 @@ fn spliced(pid: u32, fd: i32, flags: u16, length: u64) {
     }
 }
 
+/// Linux 5.17 passes the ring and the descriptor. With no request to say what is done, it may be a read or a write.
+#[raw_tracepoint(tracepoint = "io_uring_file_get")]
+pub fn io_uring_use_5_17(context: RawTracePointContext) -> i32 {
+    let Some(pid) = process::target() else { return 0 };
+    report_uring(pid, 0, context.arg(1));
+    report_uring(pid, flag::WRITE, context.arg(1));
+    0
+}
+
+/// Linux 5.18 and 5.19 pass the ring, the request, its user data and the descriptor.
+#[raw_tracepoint(tracepoint = "io_uring_file_get")]
+pub fn io_uring_use_5_18(context: RawTracePointContext) -> i32 {
+    let Some(pid) = process::target() else { return 0 };
+    report(try_uring(pid, context.arg(1), context.arg(3)))
+}
+
+/// Since Linux 6.0 the arguments are the request and the descriptor.
 #[raw_tracepoint(tracepoint = "io_uring_file_get")]
 pub fn io_uring_use(context: RawTracePointContext) -> i32 {
     let Some(pid) = process::target() else { return 0 };
     report(try_uring(pid, context.arg(0), context.arg(1)))
 }
 
-/// Says, once for a stream, that its bytes move where no system call shows them.
 #[inline(always)]
 fn try_uring(pid: u32, request: u64, fd: i32) -> Result {
     // The values of `enum io_uring_op`: the read and recv families, then the write and send families.
@@ -125,6 +141,13 @@ fn try_uring(pid: u32, request: u64, fd: i32) -> Result {
         2 | 5 | 9 | 23 | 26 | 47 | 48 | 61 => flag::WRITE,
         _ => return Ok(()),
     };
+    report_uring(pid, flags, fd);
+    Ok(())
+}
+
+/// Says, once for a stream, that its bytes move where no system call shows them.
+#[inline(always)]
+fn report_uring(pid: u32, flags: u16, fd: i32) {
     let head = events::head(kind::IO_URING, flags, pid, fd);
     if let Ok(Some(stream)) = streams::find_wanted(&head)
         && stream.io_uring == 0
@@ -132,5 +155,4 @@ fn try_uring(pid: u32, request: u64, fd: i32) -> Result {
         stream.io_uring = 1;
         copy::skip(stream, &head, 0);
     }
-    Ok(())
 }

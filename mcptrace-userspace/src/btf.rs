@@ -143,6 +143,23 @@ impl<'a> Btf<'a> {
         found.map(|(offset, _)| offset).ok_or_else(|| Error::Missing(path.into()))
     }
 
+    /// For each argument of a tracepoint, the structure that it points to; `None` for any other type.
+    #[cfg(live)]
+    pub fn tracepoint_arguments(&self, tracepoint: &str) -> Option<Vec<Option<&'a [u8]>>> {
+        const TYPEDEF: u32 = 8;
+        let name = format!("btf_trace_{tracepoint}");
+        let mut types = self.starts.iter().filter_map(|at| Type::read(&self.types[*at..]));
+        let alias =
+            types.find(|it| it.kind == TYPEDEF && self.name(it.name) == Some(name.as_bytes()))?;
+        let pointee =
+            |id| self.resolve(self.resolve(id).filter(|it| it.kind == POINTER)?.size_or_type);
+        let structure = |parameter| {
+            self.name(pointee(word(parameter, 4)?).filter(|it| it.kind == STRUCT)?.name)
+        };
+        // The first parameter is the tracer's own.
+        Some(pointee(alias.size_or_type)?.body.chunks_exact(8).skip(1).map(structure).collect())
+    }
+
     /// The size of a structure.
     pub fn size(&self, name: &str) -> Result<u64, Error> {
         let found = self.structs.get(name.as_bytes()).and_then(|&id| self.resolve(id));

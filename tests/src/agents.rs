@@ -1,6 +1,5 @@
 //! Real agents, run by `workloads/agents/run.py` against a mock model, in namespaces of their own.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -81,12 +80,5 @@ impl AgentRun {
     #[track_caller]
     pub fn truth(&self, server: &str) -> Truth {
         Truth::read(&self.path(server))
-    }
-
-    /// How long the agent, with whatever was put before it, ran.
-    #[track_caller]
-    pub fn seconds(&self) -> f64 {
-        let result = fs::read(self.path("result.json")).expect("a finished run");
-        serde_json::from_slice::<Value>(&result).unwrap()["seconds"].as_f64().unwrap()
     }
 }

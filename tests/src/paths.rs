@@ -45,6 +45,15 @@ pub fn node_modules() -> PathBuf {
     installed("node/node_modules")
 }
 
+/// The program of another JavaScript runtime: `deno`, or a version of Bun such as `bun-1.3`.
+pub fn runtime(name: &str) -> PathBuf {
+    let program = match name {
+        "deno" => "@deno/linux-x64-glibc/deno".into(),
+        bun => format!("{bun}/bin/bun"),
+    };
+    installed(&format!("runtimes/node_modules/{program}"))
+}
+
 /// The script of an official reference server: `everything` or `filesystem`.
 pub fn official_server(name: &str) -> PathBuf {
     node_modules().join(format!("@modelcontextprotocol/server-{name}/dist/index.js"))

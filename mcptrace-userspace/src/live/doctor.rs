@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use aya::programs::Program;
 use aya::programs::uprobe::UProbeScope;
 use mcptrace_common::Settings;
 
@@ -92,13 +93,16 @@ fn proc_file_system() -> Result<String> {
     .into())
 }
 
-/// Attaches a uprobe for this process to a file that it has not mapped, so that no code is changed.
+/// Loads every uprobe, and attaches one for this process to a file that it has not mapped, so that no code is changed.
 fn uprobes(probes: &Probes) -> Result<String> {
     let attach = || -> Result<()> {
         let mut object = probes.object();
-        let program = uprobe(&mut object, Probe::SslFree)?;
-        program.load()?;
-        program.attach(0, "/bin/sh", UProbeScope::CallingProcess)?;
+        for (_, program) in object.programs_mut() {
+            if let Program::UProbe(program) = program {
+                program.load()?;
+            }
+        }
+        uprobe(&mut object, Probe::SslFree)?.attach(0, "/bin/sh", UProbeScope::CallingProcess)?;
         Ok(())
     };
     attach()

@@ -18,6 +18,7 @@ mod startup;
 mod stderr;
 mod targets;
 mod tls;
+mod uring;
 mod user_path;
 
 use std::io;

@@ -11,6 +11,7 @@ use aya::{Ebpf, EbpfLoader};
 use mcptrace_common::{Layout, SIEVE_SIZE, Settings, StreamKey, StreamState, class, counter, flag};
 
 use super::event::{Event, Plain, Stream};
+use super::uring;
 use crate::btf::Btf;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probes/x86_64.o");
@@ -30,10 +31,18 @@ pub struct Probes {
 
 /// The offsets that the probes need, in the running kernel.
 pub fn layout() -> Result<Layout> {
+    describe_kernel().map(|(layout, _)| layout)
+}
+
+/// The layout, and the program that fits the kernel's `io_uring_file_get`.
+fn describe_kernel() -> Result<(Layout, Option<&'static str>)> {
     let bytes = std::fs::read(BTF_PATH).map_err(|error| {
         anyhow!("cannot read {BTF_PATH}: {error}; live capture needs Linux 5.17 or later, built with CONFIG_DEBUG_INFO_BTF")
     })?;
-    let resolve = |btf: Btf| Layout::resolve(|path| btf.offset(path).map(|offset| offset as u32));
+    let resolve = |btf: Btf| {
+        let layout = Layout::resolve(|path| btf.offset(path).map(|offset| offset as u32))?;
+        Ok((layout, uring::program(&btf).filter(|_| layout.uring_opcode != Layout::ABSENT)))
+    };
     Btf::parse(&bytes).and_then(resolve).map_err(|error| {
         anyhow!("cannot use {BTF_PATH}: {error}; live capture needs Linux 5.17 or later")
     })
@@ -50,7 +59,7 @@ impl Probes {
         let ring_size = u32::try_from(ring_size.max(4096).next_power_of_two())
             .context("a ring is at most 2 GiB")?;
         settings.wake_level = u64::from(ring_size / 4).min(1 << 20);
-        let layout = layout()?;
+        let (layout, uring_program) = describe_kernel()?;
         let activity_rows = if activity { 32768 } else { 1 };
         let mut object = EbpfLoader::new()
             // The object has no relocations against the kernel's types, so they need not be parsed again.
@@ -80,8 +89,8 @@ impl Probes {
         probes.attach("process_exec", "sched_process_exec")?;
         probes.attach("process_fork", "sched_process_fork")?;
         probes.attach("io_exit", "sys_exit")?;
-        if layout.uring_opcode != Layout::ABSENT {
-            probes.attach("io_uring_use", "io_uring_file_get")?;
+        if let Some(program) = uring_program {
+            probes.attach(program, uring::TRACEPOINT)?;
         }
         Ok((probes, ring))
     }

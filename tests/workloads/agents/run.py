@@ -8,8 +8,7 @@ namespace ends the daemons that they leave.
 
 The servers are `files` (the official filesystem server, on stdio), `plain` (HTTP) and `secure`
 (HTTPS). Afterwards the folder holds each server's own log of the wire, in a folder of its name;
-`script.json`, the calls; `model.jsonl`, the model's requests and turns; and `result.json`, the
-agent's exit status and running time.
+`script.json`, the calls; and `model.jsonl`, the model's requests and turns.
 """
 
 import argparse
@@ -19,7 +18,6 @@ import ssl
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from launchers import LAUNCHERS
@@ -151,16 +149,12 @@ def run(options, folder):
     stage.model_url = model.url
 
     command, environment = LAUNCHERS[options.agent](stage, options)
-    started = time.monotonic()
-    status = subprocess.call(
+    return subprocess.call(
         [*options.wrapper, *command],
         env=stage.environment | environment,
         cwd=stage.project,
         stdin=None if options.screen else subprocess.DEVNULL,
     )
-    result = {"status": status, "seconds": time.monotonic() - started}
-    (folder / "result.json").write_text(json.dumps(result))
-    return status
 
 
 def main():

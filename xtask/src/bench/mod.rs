@@ -1,6 +1,7 @@
 //! Benchmarks. Each row measures a subject beside its baseline, interleaved in one run, because
 //! on a shared machine only their ratio means much.
 
+mod agents;
 mod analysis;
 mod diagnose;
 mod dump;
@@ -23,9 +24,10 @@ use crate::{setup, shell};
 
 type Area = fn(&mut Bench) -> Result<()>;
 
-const AREAS: [(&str, Area); 8] = [
+const AREAS: [(&str, Area); 9] = [
     ("live", live::run),
     ("sdk", sdk::run),
+    ("agents", agents::run),
     ("dump", dump::run),
     ("windows", windows::run),
     ("analysis", analysis::run),

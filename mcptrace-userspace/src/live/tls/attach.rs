@@ -28,6 +28,8 @@ use crate::live::event::Clock;
 const FORK_DELAY: Duration = Duration::from_millis(20);
 /// How many probes of processes that have ended may wait to be detached.
 const MAX_DISCARDED: usize = 256;
+const OPENSSL: &str = "libssl.so.3";
+const GNUTLS: &str = "libgnutls.so.30";
 
 pub enum Request {
     /// The process may have new code. If it is paused, it goes on once that is probed.
@@ -70,7 +72,8 @@ impl Attacher {
         let mut attacher =
             Self { object, clock, whole_files, files, loaded, links, reports, failed: false };
         if whole_files {
-            attacher.probe_system_libraries(0);
+            attacher.probe_system_library(0, OPENSSL);
+            attacher.probe_system_library(0, GNUTLS);
         }
         (attacher, receiver)
     }
@@ -95,12 +98,16 @@ impl Attacher {
     /// Probes what a command is likely to load, before it runs: a quick client is done before its mappings are read.
     pub fn anticipate(&mut self, pid: u32, program: &Path) {
         self.probe(pid, program.into());
-        self.probe_system_libraries(pid);
+        self.probe_system_library(pid, OPENSSL);
+        let file = program.is_file().then(|| File::open(program).ok()).flatten();
+        if file.is_some_and(|file| self.files.survey(&file).links_gnutls) {
+            self.probe_system_library(pid, GNUTLS);
+        }
     }
 
-    fn probe_system_libraries(&mut self, pid: u32) {
+    fn probe_system_library(&mut self, pid: u32, name: &str) {
         for folder in ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"] {
-            self.probe(pid, format!("{folder}/libssl.so.3").into());
+            self.probe(pid, format!("{folder}/{name}").into());
         }
     }
 

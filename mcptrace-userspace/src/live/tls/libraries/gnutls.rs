@@ -1,7 +1,15 @@
 //! GnuTLS, by its symbols.
 
+use object::{Object, ObjectSection};
+
 use super::interface::{Hook, Library, Probe};
 use crate::live::tls::code::Binary;
+
+/// The name may also be that of a library on top of it, such as `libcurl-gnutls.so.4`.
+pub fn is_linked(binary: &Binary) -> bool {
+    let names = binary.elf.section_by_name(".dynstr").and_then(|section| section.data().ok());
+    names.is_some_and(|names| memchr::memmem::find(names, b"gnutls.so").is_some())
+}
 
 pub struct GnuTls;
 

@@ -45,10 +45,12 @@ pub struct Survey {
     pub probed: Vec<String>,
     /// The names of those that are there and cannot be probed.
     pub unreadable: Vec<String>,
+    /// Whether it asks the dynamic linker for GnuTLS.
+    pub links_gnutls: bool,
 }
 
 pub fn survey(binary: &Binary, returns: ReturnProbes) -> Survey {
-    let mut survey = Survey::default();
+    let mut survey = Survey { links_gnutls: gnutls::is_linked(binary), ..Survey::default() };
     let mut families = Vec::new();
     for library in LIBRARIES {
         if families.contains(&library.family()) {

@@ -1,0 +1,79 @@
+//! What tracing adds to a real agent's run, and how long it takes to find the TLS functions of a stripped program.
+
+use std::fs;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use mcptrace_tests::{Agent, AgentRun, Run, binary, cmd, of_type, paths, read_records};
+use tempfile::TempDir;
+
+use super::{Bench, Samples, Target};
+
+const CALLS: usize = 40;
+const PAIRS: usize = 7;
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    for agent in Agent::ALL {
+        let row = format!("{CALLS} calls of {}", agent.name());
+        if bench.wants(&row) {
+            // The first pair fills the caches. Each side goes first in turn, so that drift favours neither.
+            let pairs = (0..=PAIRS).map(|pair| {
+                let mut seconds = [0.0; 2];
+                for side in [pair % 2, 1 - pair % 2] {
+                    seconds[side] = running_time(agent, side == 0)?;
+                }
+                Ok(seconds)
+            });
+            let pairs = &pairs.collect::<Result<Vec<_>>>()?[1..];
+            let side = |side: usize| Samples::new("s", pairs.iter().map(|pair| pair[side]));
+            let ratios = Samples::new("times", pairs.iter().map(|[traced, not]| traced / not));
+            bench.paired(&row, &side(0), ("untraced", &side(1)), &ratios, Target::AtMost(1.03));
+        }
+    }
+    for (name, program) in [
+        ("Codex", "@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex"),
+        ("opencode", "opencode-linux-x64/bin/opencode"),
+    ] {
+        let row = format!("the first search of {name} for TLS");
+        if bench.wants(&row) {
+            let program = paths::installed(&format!("agents/node_modules/{program}"));
+            let seconds = (0..5).map(|_| first_search(&program)).collect::<Result<Vec<_>>>()?;
+            bench.value(&row, &Samples::new("s", seconds), Target::AtMost(1.0));
+        }
+    }
+    Ok(())
+}
+
+/// The agent's own time, from its start to its exit. That includes its pauses for probes, and leaves out the tracer's
+/// own start and end.
+fn running_time(agent: Agent, traced: bool) -> Result<f64> {
+    let run = AgentRun::new(agent, &["--calls", &CALLS.to_string()]);
+    let mut command = if traced { run.traced_command(&["-q"]) } else { run.command() };
+    let clock = run.path("clock");
+    let timed = r#"date +%s.%N >"$0" && "$@" && date +%s.%N >>"$0""#;
+    Run::of(command.args(["sh", "-c", timed]).arg(&clock)).ok();
+    if traced {
+        let captured = of_type(&read_records(run.evidence()), "message").len();
+        ensure!(captured > 2 * CALLS, "messages were missed");
+    }
+    let times =
+        fs::read_to_string(clock)?.lines().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+    Ok(times[1] - times[0])
+}
+
+/// How much longer a capture of the program takes with an empty cache than with a full one.
+fn first_search(program: &Path) -> Result<f64> {
+    let folder = TempDir::new()?;
+    let seconds = || {
+        // Without a network, in case it calls its maker even for this.
+        let mut live = cmd!("unshare", "--net", binary(), "live", "-q", "--", program, "--version");
+        let started = Instant::now();
+        Run::of(live.env("CACHE_DIRECTORY", folder.path()).env("HOME", folder.path())).ok();
+        started.elapsed().as_secs_f64()
+    };
+    // This sets up the program's home, which is no part of the search.
+    seconds();
+    fs::remove_dir_all(folder.path().join("tls"))?;
+    Ok(seconds() - seconds())
+}
