@@ -13,6 +13,13 @@ pub struct Citation {
     pub seq: u64,
 }
 
+/// Such as `live.jsonl:7`, without the file's folder.
+impl std::fmt::Display for Citation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.input.rsplit(['/', '\\']).next().unwrap_or_default(), self.seq)
+    }
+}
+
 /// The rows that were asked for. By default, all.
 #[derive(Clone, Copy, Debug, Default, schemars::JsonSchema, Deserialize)]
 #[serde(default)]
@@ -57,6 +64,13 @@ impl Context {
     /// Adds a member to `scope`.
     pub fn with(mut self, name: &str, value: impl Serialize) -> Self {
         self.scope.insert(name.into(), serde_json::to_value(value).unwrap_or_default());
+        self
+    }
+
+    /// Adds the coverage and the warnings of another.
+    pub fn and(mut self, mut other: Self) -> Self {
+        self.coverage.merge(&other.coverage);
+        self.warnings.append(&mut other.warnings);
         self
     }
 

@@ -46,6 +46,9 @@ pub trait Analyser {
         Ok(())
     }
 
+    /// Comes before each record that has a time, with the calls as they stood until then.
+    fn before(&mut self, _from: &Provenance, _time: Time, _calls: &Calls) {}
+
     /// Tells the time of a running capture, for what becomes certain only because nothing happens.
     fn tick(&mut self, _from: &Provenance, _now: Time, _calls: &Calls) {}
 
@@ -98,10 +101,17 @@ impl Feed {
         input.join_next(joiner, |from, entry, text| pairing.put(from, &entry, text, analyser))
     }
 
-    /// `now` is by the system's clock.
-    pub fn tick(&self, now: Time, analyser: &mut impl Analyser) {
+    /// Tells the time of a running capture, by the system's clock.
+    pub fn tick(&mut self, now: Time, analyser: &mut impl Analyser) -> anyhow::Result<()> {
         let now = now.shifted(self.joiner.clock_offset().saturating_neg());
-        analyser.tick(self.provenance(), now, &self.pairing.calls);
+        let (from, pairing) = (self.joiner.provenance(), &mut self.pairing);
+        if !pairing.has_begun {
+            return Ok(());
+        }
+        pairing.calls.tick(now);
+        pairing.calls.ended().try_for_each(|call| analyser.call(from, call))?;
+        analyser.tick(from, now, &pairing.calls);
+        Ok(())
     }
 
     /// Ends the capture, and with it the calls that are still open.
@@ -161,6 +171,9 @@ impl Pairing {
         analyser: &mut impl Analyser,
     ) -> anyhow::Result<()> {
         self.begin(from, analyser)?;
+        if let Some(time) = entry.record.time() {
+            analyser.before(from, time, &self.calls);
+        }
         analyser.record(from, entry, Step { text, ..self.calls.add(entry) })?;
         self.is_sealed = matches!(entry.record, Record::Summary(_));
         match &entry.record {
@@ -184,8 +197,5 @@ pub fn walk(inputs: &mut [Input], analyser: &mut impl Analyser) -> anyhow::Resul
         feed.finish(analyser)?;
         feed.add_limits(&mut limits);
     }
-    let mut context = inputs::context(&*inputs);
-    context.coverage.merge(&limits.coverage);
-    context.warnings.append(&mut limits.warnings);
-    Ok(context)
+    Ok(inputs::context(&*inputs).and(limits))
 }

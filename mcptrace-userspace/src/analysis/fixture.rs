@@ -3,9 +3,10 @@
 use super::inputs::Input;
 use crate::evidence::memory::{Encoding, Location};
 use crate::evidence::{
-    Direction, Entry, Header, Message, Record, Source, Tally, Targets, Time, Transport, Writer,
+    Direction, End, Entry, Forwarded, Header, Log, Message, Process, ProcessEvent, Record, Session,
+    Source, Tally, Targets, Time, Transport, Writer,
 };
-use crate::protocol::Envelope;
+use crate::protocol::{Envelope, Id};
 
 pub const CLIENT: u32 = 10;
 pub const SERVER: u32 = 20;
@@ -45,6 +46,40 @@ pub fn call(millis: i64, id: u32, tool: &str) -> Message {
 
 pub fn ok(millis: i64, id: u32) -> Message {
     got(millis, &format!(r#""id":{id},"result":{{}}"#))
+}
+
+/// The same message in another session.
+pub fn within(session: &str, message: Message) -> Message {
+    Message { session: Some(session.into()), ..message }
+}
+
+/// A request of `session` that passes on the open request `id` of `outer`.
+pub fn passing_on(outer: &str, id: u32, session: &str, request: Message) -> Message {
+    let id = Id::from_token(id.to_string().as_bytes()).expect("a number is an id");
+    let forwards = Some(Box::new(Forwarded { session: outer.into(), id }));
+    Message { forwards, ..within(session, request) }
+}
+
+/// A stdio session of the usual client with a server of this name and pid.
+pub fn served_by(session: &str, name: &str, pid: u32) -> Session {
+    Session {
+        session: session.into(),
+        transport: Some(Transport::Stdio),
+        client: End { pid: Some(CLIENT), ..End::default() },
+        server: End { pid: Some(pid), name: Some(name.into()), ..End::default() },
+        ..Session::default()
+    }
+}
+
+pub fn exit_of(millis: i64, pid: u32, status: i32) -> Process {
+    let (event, exit_code) = (Some(ProcessEvent::Exit), Some(status));
+    Process { event, time: at(millis), pid, exit_code, ..Process::default() }
+}
+
+/// A line of standard error from the server of session `s1`.
+pub fn logged(millis: i64, line: &str) -> Log {
+    let log = Log { time: at(millis), pid: SERVER, session: Some("s1".into()), ..Log::default() };
+    log.with_bytes(format!("{line}\n").into())
 }
 
 /// The same message as a scan would find it in one process.
@@ -87,7 +122,7 @@ pub fn input_from(name: &str, millis: i64, records: Vec<Record>) -> Input {
         tally.add(record);
         text.extend(writer.encode(record));
     }
-    let time = records.iter().filter_map(super::calls::time_of).max();
+    let time = records.iter().filter_map(Record::time).max();
     let summary = writer.seal(crate::evidence::Summary { time, ..tally.summary(&[]) });
     text.extend(writer.encode(&summary));
     Input::new(name, std::io::Cursor::new(text)).unwrap()

@@ -29,6 +29,11 @@ impl<K: Hash + Eq, V, const N: usize> Recent<K, V, N> {
         self.new.get(key).or_else(|| self.old.get(key))
     }
 
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        let old = self.old.remove(key);
+        self.new.remove(key).or(old)
+    }
+
     /// Also counts as a use.
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         if !self.new.contains_key(key) {

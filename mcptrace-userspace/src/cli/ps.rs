@@ -68,28 +68,32 @@ fn of_image(file: PathBuf, args: &Args) -> anyhow::Result<()> {
         context.partial(gap.reason.clone(), subject + &gap.detail);
     }
     let mut rows: Vec<_> = listing.rows.into_values().collect();
+    let masker = Masker { reveal: args.reveal };
     for row in &mut rows {
-        row.process.cmdline = Masker { reveal: args.reveal }.command(&row.process.cmdline);
+        row.process.cmdline = masker.command(&row.process.cmdline);
     }
     let result = Envelope::list(rows, *args.page, context);
-    print::result(&result, args.json, |out| image_table(&result.data, out))
+    print::result(&result, args.json, |out| image_table(&result.data, masker, out))
 }
 
-fn image_table(rows: &[Row], out: &mut dyn Write) -> io::Result<()> {
+fn image_table(rows: &[Row], masker: Masker, out: &mut dyn Write) -> io::Result<()> {
     let mut table =
         Table::new([">PID", ">PPID", "USER", "STARTED (UTC)", ">MCP", "PEERS", "NAME", "COMMAND"]);
     for Row { process, messages, fragments } in rows {
         let started = process.start_time.map(|time| time.timestamp().strftime("%F %T"));
-        table.row([
-            process.pid.to_string(),
-            cell(process.ppid),
-            process.user.clone().unwrap_or_else(|| cell(process.uid)),
-            cell(started),
-            cell((messages + fragments > 0).then_some(messages)),
-            first_few(process.peers.iter().map(u32::to_string).collect(), ","),
-            process.comm.clone(),
-            process.cmdline.join(" "),
-        ]);
+        table.row(
+            [
+                process.pid.to_string(),
+                cell(process.ppid),
+                process.user.clone().unwrap_or_else(|| cell(process.uid)),
+                cell(started),
+                cell((messages + fragments > 0).then_some(messages)),
+                first_few(process.peers.iter().map(u32::to_string).collect(), ","),
+                process.comm.clone(),
+                process.cmdline.join(" "),
+            ]
+            .map(|cell| masker.whole(cell)),
+        );
     }
     table.write(out)
 }
@@ -122,15 +126,20 @@ fn of_host(args: &Args) -> anyhow::Result<()> {
             format!("{denied} processes could not be examined; run with sudo"),
         );
     }
+    let masker = Masker { reveal: args.reveal };
     for row in &mut rows {
-        row.process.cmdline = Masker { reveal: args.reveal }.command(&row.process.cmdline);
+        row.process.cmdline = masker.command(&row.process.cmdline);
     }
     let result = Envelope::list(rows, *args.page, context);
-    print::result(&result, args.json, |out| host_table(&result.data, out))
+    print::result(&result, args.json, |out| host_table(&result.data, masker, out))
 }
 
 #[cfg(live)]
-fn host_table(rows: &[crate::live::discover::Row], out: &mut dyn Write) -> io::Result<()> {
+fn host_table(
+    rows: &[crate::live::discover::Row],
+    masker: Masker,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     use crate::evidence::Role;
     if rows.is_empty() {
         return writeln!(
@@ -146,15 +155,18 @@ fn host_table(rows: &[crate::live::discover::Row], out: &mut dyn Write) -> io::R
             let way = join.address.map_or("stdio".into(), |address| address.to_string());
             join.pid.map_or_else(|| format!("{verb} {way}"), |pid| format!("{verb} {pid} ({way})"))
         });
-        table.row([
-            row.process.pid.to_string(),
-            cell(row.process.ppid),
-            row.process.user.clone().unwrap_or_else(|| cell(row.process.uid)),
-            row.process.comm.clone(),
-            row.reason.into(),
-            first_few(listens.chain(joins).collect(), ", "),
-            row.process.cmdline.join(" "),
-        ]);
+        table.row(
+            [
+                row.process.pid.to_string(),
+                cell(row.process.ppid),
+                row.process.user.clone().unwrap_or_else(|| cell(row.process.uid)),
+                row.process.comm.clone(),
+                row.reason.into(),
+                first_few(listens.chain(joins).collect(), ", "),
+                row.process.cmdline.join(" "),
+            ]
+            .map(|cell| masker.whole(cell)),
+        );
     }
     table.write(out)
 }

@@ -9,7 +9,7 @@ use anyhow::{Context as _, ensure};
 
 use super::compression::{Bytes, decompress};
 use super::follow::Growing;
-use super::{Coverage, Entry, Header, Integrity, Reader, Record};
+use super::{Coverage, Entry, Header, Integrity, ReadError, Reader, Record};
 
 /// A plain file smaller than this is parsed sooner than threads could be started for it.
 const READ_AHEAD_FROM: u64 = 256 << 10;
@@ -88,7 +88,12 @@ impl Stored {
 
     fn start(name: &str, source: impl Read + Send + 'static) -> anyhow::Result<(Self, bool)> {
         let (bytes, is_compressed) = decompress(source).with_context(|| cannot_read(name))?;
-        let reader = Reader::new(bytes).with_context(|| cannot_read(name))?;
+        let reader = Reader::new(bytes).map_err(|error| match error {
+            // It may be a compressed image, which the caller has better advice for.
+            ReadError::Io(_) | ReadError::Empty if is_compressed => ReadError::NotEvidence,
+            error => error,
+        });
+        let reader = reader.with_context(|| cannot_read(name))?;
         let (header, state) = (reader.header().cloned(), State::Open(reader.into()));
         Ok((Self { name: name.into(), header, state, reads_ahead: false }, is_compressed))
     }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use super::table::Table;
 use super::text::count;
 use crate::analysis::compare::{Row, Verdict};
+use crate::analysis::masked::{Masked, masked};
 
 /// How many rows of one harmless reason are listed. A whole machine's memory holds hundreds.
 const LISTED: usize = 10;
@@ -32,7 +33,12 @@ pub fn write(rows: &[Row], all: bool, out: &mut dyn Write) -> io::Result<()> {
     }
     let mut totals = Table::new(["VERDICT", "REASON", ">ROWS", "MEANING"]);
     for ((verdict, reason), number) in &counts {
-        totals.row([verdict.as_str(), reason.as_str(), &number.to_string(), reason.meaning()]);
+        totals.row([
+            Masked::of(verdict),
+            Masked::of(reason),
+            Masked::of(number),
+            reason.meaning().into(),
+        ]);
     }
     totals.write(out)?;
     if listed > 0 {
@@ -42,32 +48,21 @@ pub fn write(rows: &[Row], all: bool, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "\n{}", conclusion(rows, rows.len() - listed))
 }
 
-fn cells(row: &Row) -> [String; 6] {
-    let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
-    let pids: Vec<_> = row.pids.iter().map(u32::to_string).collect();
+fn cells(row: &Row) -> [Masked; 6] {
+    let or_dash = |text: Masked| if text.is_empty() { "-".into() } else { text };
     // The first record is the live one, if any, and the last the one from memory.
     let mut ends: Vec<_> = row.evidence.first().into_iter().chain(row.evidence.last()).collect();
     ends.dedup();
-    let file = |input: &str| input.rsplit(['/', '\\']).next().unwrap_or(input).to_owned();
-    let records: Vec<_> =
-        ends.iter().map(|end| format!("{}:{}", file(&end.input), end.seq)).collect();
-    let name = row.method.as_deref().unwrap_or(row.kind.as_str());
-    let what = format!("{name} {}", row.excerpt.as_deref().unwrap_or_default());
+    let name = row.method.clone().unwrap_or_else(|| Masked::of(&row.kind));
+    let what = masked!("{name} {start}", name, start = row.excerpt.clone().unwrap_or_default());
     [
-        row.verdict.to_string(),
-        row.reason.to_string(),
-        or_dash(row.id.as_ref().map(|id| shortened(id.token(), 24)).unwrap_or_default()),
-        or_dash(pids.join(",")),
-        records.join(" "),
-        shortened(&what, EXCERPT_WIDTH),
+        Masked::of(&row.verdict),
+        Masked::of(&row.reason),
+        or_dash(row.id.as_ref().map(|id| id.token().shortened(24)).unwrap_or_default()),
+        or_dash(Masked::join(&row.pids, ",")),
+        Masked::join(ends, " "),
+        what.shortened(EXCERPT_WIDTH),
     ]
-}
-
-fn shortened(text: &str, width: usize) -> String {
-    match text.char_indices().nth(width) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into(),
-    }
 }
 
 fn conclusion(rows: &[Row], folded: usize) -> String {

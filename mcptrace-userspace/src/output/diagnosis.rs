@@ -11,6 +11,7 @@ use crate::analysis::diagnosis::network::Network;
 use crate::analysis::diagnosis::permissions::Failure;
 use crate::analysis::diagnosis::{Diagnosis, Origin};
 use crate::analysis::envelope::Envelope;
+use crate::analysis::masked::{Masked, masked};
 use crate::evidence::activity::from_milliseconds;
 
 /// The most rows of one table. `--json` has the rest.
@@ -33,13 +34,13 @@ pub fn write(result: &Envelope<Diagnosis>, out: &mut dyn Write) -> io::Result<()
     freeze.iter().try_for_each(|freeze| write_freeze(freeze, out))
 }
 
-fn during(origin: &Origin) -> impl Iterator<Item = String> {
+fn during(origin: &Origin) -> impl Iterator<Item = Masked> {
     let lists =
         [("during", &origin.calls), ("during one of these overlapping calls:", &origin.candidates)];
     lists
         .into_iter()
         .filter(|(_, calls)| !calls.is_empty())
-        .map(|(lead, calls)| format!("{lead} {}", calls.join(", ")))
+        .map(|(lead, calls)| masked!("{lead} {calls}", lead, calls = Masked::join(calls, ", ")))
 }
 
 fn more(rows: usize, out: &mut dyn Write) -> io::Result<()> {
@@ -51,12 +52,12 @@ fn more(rows: usize, out: &mut dyn Write) -> io::Result<()> {
 
 /// Writes nothing where there are no rows.
 fn table<const N: usize>(
-    headings: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
+    headings: [&'static str; N],
+    rows: impl Iterator<Item = [Masked; N]>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let (mut table, rows) = (Table::new(headings), rows.collect::<Vec<_>>());
-    rows.iter().take(SHOWN).for_each(|row| table.row(row));
+    rows.iter().take(SHOWN).for_each(|row| table.row(row.clone()));
     if !rows.is_empty() {
         table.write(out)?;
     }
@@ -79,12 +80,16 @@ fn write_files(files: &Files, out: &mut dyn Write) -> io::Result<()> {
             std::cmp::Reverse(file.bytes_read),
         )
     });
-    let moved = |calls: u64, bytes| {
-        if calls == 0 { String::new() } else { format!("{} in {calls}", size(bytes)) }
+    let moved = |calls: u64, bytes: u64| {
+        if calls == 0 {
+            Masked::default()
+        } else {
+            masked!("{size} in {calls}", size = size(bytes), calls)
+        }
     };
     let row = |file: &File| {
         [
-            file.opens.to_string(),
+            Masked::of(file.opens),
             moved(file.reads, file.bytes_read),
             moved(file.writes, file.bytes_written),
             file.path.clone(),
@@ -95,16 +100,14 @@ fn write_files(files: &Files, out: &mut dyn Write) -> io::Result<()> {
     let programs = files
         .programs
         .iter()
-        .map(|run| [run.count.to_string(), run.path.clone(), run.command.join(" ")]);
+        .map(|run| [Masked::of(run.count), run.path.clone(), Masked::join(&run.command, " ")]);
     table([">RUNS", "PROGRAM", "COMMAND"], programs, out)
 }
 
-fn changes(file: &File) -> String {
+fn changes(file: &File) -> Masked {
     let done = [("created", file.created), ("changed", file.changed), ("removed", file.removed)];
     let done = done.into_iter().filter(|(_, times)| *times > 0).map(|(what, _)| what.into());
-    done.chain(file.renamed_to.iter().map(|to| format!("renamed to {to}")))
-        .collect::<Vec<String>>()
-        .join(", ")
+    Masked::join(done.chain(file.renamed_to.iter().map(|to| masked!("renamed to {to}", to))), ", ")
 }
 
 fn write_permissions(failures: &[Failure], out: &mut dyn Write) -> io::Result<()> {
@@ -117,7 +120,7 @@ fn write_permissions(failures: &[Failure], out: &mut dyn Write) -> io::Result<()
     )?;
     let row = |row: &Failure| {
         [
-            row.count.to_string(),
+            Masked::of(row.count),
             row.error.clone(),
             row.call.clone(),
             row.path.clone().unwrap_or_default(),
@@ -126,15 +129,13 @@ fn write_permissions(failures: &[Failure], out: &mut dyn Write) -> io::Result<()
     table([">COUNT", "ERROR", "CALL", "PATH"], real.into_iter().map(row), out)
 }
 
-fn errors(errors: &BTreeMap<String, u64>, unanswered: u64) -> String {
+fn errors(errors: &BTreeMap<Masked, u64>, unanswered: u64) -> Masked {
     let all = errors
         .iter()
-        .map(|(name, times)| (name.as_str(), *times))
-        .chain([("unanswered", unanswered)]);
-    all.filter(|(_, times)| *times > 0)
-        .map(|(name, times)| format!("{times} {name}"))
-        .collect::<Vec<_>>()
-        .join(", ")
+        .map(|(name, times)| (name.clone(), *times))
+        .chain([("unanswered".into(), unanswered)]);
+    let some = all.filter(|(_, times)| *times > 0);
+    Masked::join(some.map(|(name, times)| masked!("{times} {name}", times, name)), ", ")
 }
 
 fn write_network(Network { peers, dns }: &Network, out: &mut dyn Write) -> io::Result<()> {
@@ -145,11 +146,12 @@ fn write_network(Network { peers, dns }: &Network, out: &mut dyn Write) -> io::R
         count(dns.len() as u64, "DNS name")
     )?;
     let rows = peers.iter().map(|peer| {
-        let (sent, received) = (size(peer.bytes_sent), size(peer.bytes_received));
-        let address = format!("{} {}", peer.peer, peer.names.join(" ")).trim_end().into();
+        let (sent, received) =
+            (Masked::of(size(peer.bytes_sent)), Masked::of(size(peer.bytes_received)));
+        let address = Masked::join([&peer.peer].into_iter().chain(&peer.names), " ");
         [
             address,
-            peer.connections.to_string(),
+            Masked::of(peer.connections),
             sent,
             received,
             errors(&peer.errors, peer.unanswered),
@@ -159,8 +161,8 @@ fn write_network(Network { peers, dns }: &Network, out: &mut dyn Write) -> io::R
     let rows = dns.iter().map(|row| {
         [
             row.name.clone(),
-            row.questions.to_string(),
-            row.answers.join(", "),
+            Masked::of(row.questions),
+            Masked::join(&row.answers, ", "),
             errors(&row.errors, 0),
         ]
     });
@@ -168,7 +170,7 @@ fn write_network(Network { peers, dns }: &Network, out: &mut dyn Write) -> io::R
 }
 
 fn write_freeze(freeze: &Freeze, out: &mut dyn Write) -> io::Result<()> {
-    let time = |milliseconds| text::duration(from_milliseconds(milliseconds));
+    let time = |milliseconds| Masked::of(text::duration(from_milliseconds(milliseconds)));
     let slow = freeze.slow.iter().filter(|slow| !slow.idle).count();
     let mut kinds: Vec<_> =
         freeze.blocked_ms.iter().map(|(kind, total)| format!("{kind} {}", time(*total))).collect();
@@ -181,7 +183,7 @@ fn write_freeze(freeze: &Freeze, out: &mut dyn Write) -> io::Result<()> {
     )?;
     let longest = freeze.longest.iter().filter(|call| call.duration_ms >= 10.0).take(5);
     let rows = longest.map(|call| {
-        [time(call.duration_ms), call.pid.to_string(), call.call.clone(), call.kind.to_string()]
+        [time(call.duration_ms), Masked::of(call.pid), call.call.clone(), Masked::of(&call.kind)]
     });
     table([">LONGEST", ">PID", "CALL", "KIND"], rows, out)
 }

@@ -1,14 +1,14 @@
 //! Evidence played back: whole, filtered, or one message in full.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use super::text::safe;
 use super::transcript::{Options, Renderer, Transcript};
 use crate::analysis::envelope::Context;
 use crate::analysis::inputs::{self, Input};
 use crate::analysis::secrets::{Masker, readable};
-use crate::analysis::show::{Item, Query, select};
-use crate::evidence::Record;
+use crate::analysis::show::{Query, select};
 use crate::protocol::json;
 
 /// Deeper JSON than this stays on one line.
@@ -31,34 +31,44 @@ pub fn replay(
 ) -> anyhow::Result<Context> {
     let several = inputs.len() > 1 && !style.json;
     if query.filter.is_empty() && query.page.offset == 0 && query.page.limit.is_none() {
+        let mut limits = Context::default();
         for input in inputs.iter_mut() {
             if several {
                 heading(input.name(), out)?;
             }
-            whole(input, style, out)?;
+            if style.json {
+                copy(input, out)?;
+            } else {
+                let renderer = Renderer::new(style.options, style.numbered);
+                Transcript::replay(input, renderer, &mut limits, out)?;
+            }
         }
-        return Ok(inputs::context(&*inputs));
+        return Ok(inputs::context(&*inputs).and(limits));
     }
-    let (mut renderer, mut current) = (Renderer::new(style.options, style.numbered), None);
+    let (mut current, mut has_match) = (None::<(Arc<str>, Renderer)>, false);
     // Whoever runs this can read the file, and may well be looking for a token that leaked.
     let searched = Masker { reveal: true };
     let (total, mut context) =
         select(inputs, &query.filter, query.page, searched, |from, item| {
-            if several && current.replace(from.name().clone()).as_ref() != Some(from.name()) {
-                renderer = Renderer::new(style.options, style.numbered);
+            has_match |= item.is_match();
+            if style.json {
+                return Ok(item.row().map_or(Ok(()), |row| record(&row.text, out))?);
+            }
+            if let Some((_, mut last)) = current.take_if(|(name, _)| name != from.name()) {
+                last.finish(out)?;
+            }
+            if several && current.is_none() {
                 heading(from.name(), out)?;
             }
-            match item {
-                Item::Row(row) if style.json => record(&row.text, out)?,
-                _ if style.json => {}
-                item => renderer.item(&item, out)?,
-            }
-            Ok(())
+            let (_, renderer) = current.get_or_insert_with(|| {
+                (from.name().clone(), Renderer::of_selection(from, style.options, style.numbered))
+            });
+            Ok(renderer.item(from, &item, out)?)
         })?;
-    renderer.finish(out)?;
+    current.iter_mut().try_for_each(|(_, renderer)| renderer.finish(out))?;
     match query.page.limit.map(|limit| query.page.offset.saturating_add(limit)) {
         Some(next) if next < total => context.warnings.push(super::text::more_rows(next, total)),
-        _ if total == 0 => context.warnings.push("nothing matches".into()),
+        _ if total == 0 && !has_match => context.warnings.push("nothing matches".into()),
         _ => {}
     }
     Ok(context)
@@ -68,15 +78,9 @@ fn heading(name: &str, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "==> {} <==", safe(name))
 }
 
-fn whole(input: &mut Input, style: Style, out: &mut dyn Write) -> anyhow::Result<()> {
-    let mut transcript = Transcript::with(Renderer::new(style.options, style.numbered));
-    let mut sealed = false;
-    while let Some(entry) = input.next().transpose()? {
-        sealed = matches!(entry.record, Record::Summary(_));
-        if style.json { record(input.text(), out)? } else { transcript.record(&entry, out)? }
-    }
-    if !sealed && !style.json {
-        transcript.finish(None, out)?;
+fn copy(input: &mut Input, out: &mut dyn Write) -> anyhow::Result<()> {
+    while input.next().transpose()?.is_some() {
+        record(input.text(), out)?;
     }
     Ok(())
 }
@@ -89,8 +93,7 @@ pub fn record(text: &[u8], out: &mut dyn Write) -> io::Result<()> {
 
 /// Captured bytes in full, masked and safe. JSON is indented unless `raw`, with every token as it was.
 pub fn in_full(bytes: &[u8], raw: bool, masker: Masker, out: &mut dyn Write) -> io::Result<()> {
-    let text = readable(bytes);
-    let text = masker.text(&text);
+    let text = masker.whole(bytes);
     if raw || serde_json::from_str::<serde::de::IgnoredAny>(&text.replace("\\x", "x")).is_err() {
         return text.split('\n').try_for_each(|line| writeln!(out, "{}", safe(line)));
     }

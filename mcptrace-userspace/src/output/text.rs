@@ -1,9 +1,12 @@
 //! Captured text made harmless, and quantities made readable.
 
 use std::borrow::Cow;
-use std::fmt::Write;
+use std::fmt::{self, Display, Formatter, Write};
 use std::time::Duration;
 
+use bytesize::ByteSize;
+
+use crate::analysis::masked::Showable;
 use crate::analysis::secrets::is_invisible;
 use crate::evidence::{Coverage, GapReason};
 
@@ -32,27 +35,49 @@ pub fn safe(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
-/// Such as `0.21 ms`, `14 ms`, `2.5 s` or `12 min`.
-pub fn duration(duration: Duration) -> String {
-    let (micros, seconds) = (duration.as_micros(), duration.as_secs());
-    match micros {
-        0..1_000 => format!("0.{:02} ms", micros / 10),
-        1_000..10_000 => format!("{}.{} ms", micros / 1_000, micros / 100 % 10),
-        10_000..1_000_000 => format!("{} ms", micros / 1_000),
-        1_000_000..10_000_000 => format!("{seconds}.{} s", micros / 100_000 % 10),
-        10_000_000..600_000_000 => format!("{seconds} s"),
-        _ => format!("{} min", seconds / 60),
+/// Shows as `0.21 ms`, `14 ms`, `2.5 s` or `12 min`.
+#[derive(Clone, Copy)]
+pub struct Lasted(Duration);
+
+pub fn duration(duration: Duration) -> Lasted {
+    Lasted(duration)
+}
+
+impl Showable for Lasted {}
+
+impl Display for Lasted {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (micros, seconds) = (self.0.as_micros().min(u64::MAX.into()) as u64, self.0.as_secs());
+        match micros {
+            0..1_000 => write!(f, "0.{:02} ms", micros / 10),
+            1_000..10_000 => write!(f, "{}.{} ms", micros / 1_000, micros / 100 % 10),
+            10_000..1_000_000 => write!(f, "{} ms", micros / 1_000),
+            1_000_000..10_000_000 => write!(f, "{seconds}.{} s", micros / 100_000 % 10),
+            10_000_000..600_000_000 => write!(f, "{seconds} s"),
+            _ => write!(f, "{} min", seconds / 60),
+        }
     }
 }
 
-/// Such as `200 B` or `2.0 MiB`.
-pub fn size(bytes: u64) -> String {
-    bytesize::ByteSize(bytes).to_string()
+/// Shows as `200 B` or `2.0 MiB`.
+pub fn size(bytes: u64) -> ByteSize {
+    ByteSize(bytes)
+}
+
+/// A number and a noun. It shows as `1 call` or `2 calls`.
+pub struct Counted<'a>(pub u64, pub &'a str);
+
+impl Showable for Counted<'static> {}
+
+impl Display for Counted<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
+    }
 }
 
 /// Such as `1 call` or `2 calls`.
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    Counted(number, noun).to_string()
 }
 
 /// Says how to get the next page.
@@ -85,7 +110,7 @@ mod tests {
     #[test]
     fn durations_keep_two_figures() {
         let shown = [210, 3_400, 14_900, 2_550_000, 10_000_000, 720_000_000]
-            .map(|micros| duration(Duration::from_micros(micros)));
+            .map(|micros| duration(Duration::from_micros(micros)).to_string());
         assert_eq!(shown, ["0.21 ms", "3.4 ms", "14 ms", "2.5 s", "10 s", "12 min"]);
     }
 }

@@ -1,207 +1,198 @@
 //! Records as lines that are read at a glance.
 
+mod activity;
 mod closing;
 mod events;
+mod folds;
+mod http;
 mod memory;
 mod messages;
 mod pen;
+mod renderer;
 #[cfg(test)]
 mod tests;
 
 use std::io::{self, Write};
 use std::time::Duration;
 
-use crate::analysis::calls::{Call, Calls, time_of};
-use crate::analysis::recent::Recent;
-use crate::analysis::secrets::Masker;
-use crate::analysis::show::Item;
-use crate::evidence::{Entry, Record, Summary, Time};
-use closing::Totals;
-use pen::{Lead, Pen, Tone};
+use pen::{Lead, Tone};
+pub use renderer::{Options, Renderer};
 
-use super::{activity, text};
+use super::text;
+use crate::analysis::calls::{Call, Calls, Step};
+use crate::analysis::envelope::Context;
+use crate::analysis::feed::{Analyser, Feed};
+use crate::analysis::findings::{Checker, Level};
+use crate::analysis::inputs::Input;
+use crate::analysis::masked::masked;
+use crate::analysis::provenance::Provenance;
+use crate::evidence::activity::Activity;
+use crate::evidence::{Entry, Record, Source, Summary, Time};
 
 /// The silences, in seconds, after which an open call is pointed out.
-const REMINDERS: [u64; 4] = [10, 60, 600, 3600];
+const REMINDERS: [i64; 4] = [10, 60, 600, 3600];
 /// Open calls are looked through no more often than this.
 const SWEEP: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    pub color: bool,
-    pub reveal: bool,
+/// The transcript of every record of one capture.
+pub struct Transcript {
+    feed: Feed,
+    writer: Writer,
 }
 
-/// The transcript of every record of one input.
-pub struct Transcript {
-    calls: Calls,
+impl Transcript {
+    /// For a capture that is running. It also applies the rules of `check`, and tells what they find.
+    pub fn new(options: Options) -> Self {
+        let renderer = Renderer::new(options, false);
+        let checker = Some(Checker::live(renderer.masker));
+        Self { feed: Feed::new(""), writer: Writer { checker, ..Writer::new(renderer) } }
+    }
+
+    /// Renders one record. The summary brings the closing lines.
+    pub fn record(&mut self, entry: &Entry, out: &mut dyn Write) -> io::Result<()> {
+        self.feed.put(entry, &mut self.writer).map_err(io::Error::other)?;
+        self.writer.flush(self.feed.provenance(), out)
+    }
+
+    /// Tells the time of a running capture, so that a call that stays unanswered is shown while it hangs.
+    pub fn tick(&mut self, now: Time, out: &mut dyn Write) -> io::Result<()> {
+        self.feed.tick(now, &mut self.writer).map_err(io::Error::other)?;
+        self.writer.flush(self.feed.provenance(), out)
+    }
+
+    /// Renders a stored capture, and adds to `context` what could not be joined or paired.
+    pub fn replay(
+        input: &mut Input,
+        renderer: Renderer,
+        context: &mut Context,
+        out: &mut dyn Write,
+    ) -> anyhow::Result<()> {
+        let (mut feed, mut writer) = (Feed::new(input.name().clone()), Writer::new(renderer));
+        while feed.read(input, &mut writer)? {
+            writer.flush(feed.provenance(), out)?;
+        }
+        feed.finish(&mut writer)?;
+        feed.add_limits(context);
+        if !writer.is_closed {
+            writer.close(feed.provenance(), out)?;
+        }
+        Ok(())
+    }
+}
+
+/// Gives records and calls to the renderer and to the rules, and points out the calls that hang.
+struct Writer {
     renderer: Renderer,
+    checker: Option<Checker>,
+    /// The summary, until the calls that it ends have been shown.
+    summary: Option<Summary>,
+    is_closed: bool,
+    /// The time of the latest record or tick.
+    now: Option<Time>,
     /// When open calls were last looked through, and how many records have come since.
     swept: Time,
     records: usize,
 }
 
-impl Transcript {
-    pub fn new(options: Options) -> Self {
-        Self::with(Renderer::new(options, false))
+impl Writer {
+    fn new(renderer: Renderer) -> Self {
+        let (checker, summary, now) = (None, None, None);
+        Self { renderer, checker, summary, is_closed: false, now, swept: Time(0), records: 0 }
     }
 
-    pub fn with(renderer: Renderer) -> Self {
-        Self { calls: Calls::default(), renderer, swept: Time(0), records: 0 }
-    }
-
-    /// Renders one record. The summary brings the closing lines.
-    pub fn record(&mut self, entry: &Entry, out: &mut dyn Write) -> io::Result<()> {
-        self.records += 1;
-        // A file's times are not to be trusted, so its records must also pay for each sweep.
-        if let Some(time) =
-            time_of(&entry.record).filter(|_| self.records * 64 > self.calls.open().len())
-        {
-            self.remind(time);
+    #[inline]
+    fn flush(&mut self, from: &Provenance, out: &mut dyn Write) -> io::Result<()> {
+        if self.summary.is_some() {
+            return self.close(from, out);
         }
-        let step = self.calls.add(entry);
-        match (&entry.record, step.call) {
-            (Record::Message(message), Some(call)) => {
-                self.renderer.message(entry.seq, message, step.role, call)
+        for finding in self.checker.iter_mut().flat_map(Checker::certain) {
+            // The lines of the records say enough about the rest.
+            if finding.caused_by.is_none() && finding.severity > Level::Low {
+                self.renderer.finding(self.now, &finding);
             }
-            (Record::Activity(record), _) => {
-                let calls = self.calls.served_by(record.pid);
-                self.renderer.activity(entry.seq, record, &calls);
-            }
-            (Record::Summary(summary), _) => return self.finish(Some(summary), out),
-            _ => self.renderer.event(entry),
         }
-        self.calls.ended().for_each(|call| self.renderer.ended(&call));
         self.renderer.pen.flush(out)
     }
 
-    /// Tells the time of a running capture, so that a call that stays unanswered is shown while it hangs.
-    pub fn tick(&mut self, now: Time, out: &mut dyn Write) -> io::Result<()> {
-        self.remind(now);
-        self.renderer.pen.flush(out)
-    }
-
-    /// Writes the closing lines. Only evidence that has no summary needs this called.
-    pub fn finish(&mut self, summary: Option<&Summary>, out: &mut dyn Write) -> io::Result<()> {
-        self.calls.finish();
-        self.calls.ended().for_each(|call| self.renderer.ended(&call));
-        self.renderer.close(summary);
-        self.renderer.pen.flush(out)
+    fn close(&mut self, from: &Provenance, out: &mut dyn Write) -> io::Result<()> {
+        self.is_closed = true;
+        self.renderer.close(self.summary.take().as_ref());
+        self.renderer.pen.flush(out)?;
+        let Some(mut checker) = self.checker.take() else { return Ok(()) };
+        checker.end(from).map_err(io::Error::other)?;
+        self.renderer.conclude(checker.finish(&mut Context::default()), out)
     }
 
     /// Points out each call whose silence has passed a reminder since the last sweep.
-    fn remind(&mut self, now: Time) {
+    fn remind(&mut self, now: Time, calls: &Calls) {
+        self.now = Some(now);
         if now.since(self.swept) < SWEEP {
             return;
         }
         let since = std::mem::replace(&mut self.swept, now);
         self.records = 0;
         let due = |call: &Call| {
-            let times = REMINDERS.map(|seconds| {
-                Some(Time(call.heard?.0.saturating_add(seconds as i64 * 1_000_000_000)))
-            });
+            let times = REMINDERS.map(|seconds| Some(call.heard?.shifted(seconds * 1_000_000_000)));
             times.into_iter().flatten().rfind(|time| since < *time && *time <= now)
         };
-        let waiting = self.calls.open().filter(|call| call.expects_reply());
-        let mut due: Vec<_> = waiting.filter_map(|call| Some((due(call)?, call))).collect();
+        let mut due: Vec<_> = calls.awaited().filter_map(|call| Some((due(call)?, call))).collect();
         due.sort_by_key(|(time, call)| (*time, call.seq));
         for (time, call) in due {
             let waited = text::duration(time.since(call.time.unwrap_or(time)));
+            let title = call.title(self.renderer.masker);
+            let body = masked!("unanswered for {waited}: {title}", waited, title);
             let lead = Lead { time: Some(time), ..Lead::of(call) };
-            let title = self.renderer.title(call);
-            self.renderer.pen.line(
-                lead,
-                "..",
-                Tone::Warning,
-                format_args!("unanswered for {waited}: {title}"),
-            );
+            self.renderer.pen.line(lead, "..", Tone::Warning, &body);
         }
     }
 }
 
-/// Turns records and calls into lines. It pairs nothing, so it also serves for a selection of them.
-pub struct Renderer {
-    pen: Pen,
-    masker: Masker,
-    processes: Recent<u32, events::Known, 16384>,
-    /// The line last shown for each session.
-    sessions: Recent<crate::evidence::SessionId, String, 16384>,
-    activity: activity::Lines,
-    pieces: memory::Pieces,
-    totals: Totals,
-}
+impl Analyser for Writer {
+    fn begin(&mut self, from: &Provenance) -> anyhow::Result<()> {
+        self.renderer.pen.begin(from);
+        self.checker.take_if(|_| from.source() == Some(&Source::Dump));
+        self.checker.iter_mut().try_for_each(|checker| checker.begin(from))
+    }
 
-impl Renderer {
-    /// `numbered` puts each record's `seq` before its line.
-    pub fn new(options: Options, numbered: bool) -> Self {
-        let masker = Masker { reveal: options.reveal };
-        Self {
-            pen: Pen::new(options.color, numbered, masker),
-            masker,
-            processes: Recent::default(),
-            sessions: Recent::default(),
-            activity: activity::Lines::default(),
-            pieces: memory::Pieces::default(),
-            totals: Totals::default(),
+    fn before(&mut self, _: &Provenance, time: Time, calls: &Calls) {
+        self.records += 1;
+        // A file's times are not to be trusted, so its records must also pay for each sweep.
+        if self.records * 64 > calls.open().len() {
+            self.remind(time, calls);
         }
     }
 
-    /// Renders one item of a selection.
-    pub fn item(&mut self, item: &Item, out: &mut dyn Write) -> io::Result<()> {
-        match item {
-            Item::Row(row) => match (&row.entry.record, &row.call) {
-                (Record::Message(message), Some(call)) => {
-                    self.message(row.entry.seq, message, row.role, call)
-                }
-                (Record::Activity(record), _) => self.activity(row.entry.seq, record, &[]),
-                (Record::Summary(summary), _) => self.close(Some(summary)),
-                _ => self.event(&row.entry),
-            },
-            Item::Process(process) => self.learn(process),
-            Item::Ended(call) => self.ended(call),
+    fn record(&mut self, from: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
+        self.is_closed = false;
+        self.renderer.pen.set_clock(from, entry.seq);
+        match (&entry.record, step.call) {
+            (Record::Message(message), Some(call)) => {
+                self.renderer.message(entry.seq, message, step.role, call)
+            }
+            (Record::Summary(summary), _) => self.summary = Some(summary.clone()),
+            _ => self.renderer.event(entry),
         }
-        self.pen.flush(out)
+        self.checker.as_mut().map_or(Ok(()), |checker| checker.record(from, entry, step))
     }
 
-    /// Shows what still waits, where no summary came to close the selection.
-    pub fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        self.show_pieces();
-        self.pen.flush(out)
-    }
-
-    /// Shows activity under the call that was open, or names the candidates: it never picks one of several.
     fn activity(
         &mut self,
+        from: &Provenance,
         seq: u64,
-        record: &crate::evidence::activity::Activity,
+        activity: &Activity,
         calls: &[&Call],
-    ) {
-        let Some(line) = self.activity.describe(record, !calls.is_empty(), self.masker) else {
-            return;
-        };
-        let (lead, owner) = match calls {
-            [] => (Lead::default(), format!("{}:", self.process(Some(record.pid)))),
-            [call] => (Lead::of(call), format!("{} →", self.title(call))),
-            several => {
-                let name = |call: &&Call| {
-                    Some(format!(
-                        "{} #{}",
-                        call.session.as_ref()?,
-                        self.name(call.id.as_ref()?.token())
-                    ))
-                };
-                let names: Vec<_> = several.iter().take(8).filter_map(name).collect();
-                let more = if several.len() > names.len() { ", …" } else { "" };
-                let owner = format!(
-                    "one of {} overlapping calls ({}{more}) →",
-                    several.len(),
-                    names.join(", ")
-                );
-                (Lead::default(), owner)
-            }
-        };
-        let tone = if line.failed { Tone::Warning } else { Tone::Quiet };
-        let lead = Lead { seq: Some(seq), time: Some(record.time), ..lead };
-        self.pen.line(lead, "  ", tone, format_args!("{owner} {}", line.text));
+    ) -> anyhow::Result<()> {
+        self.renderer.activity(seq, activity, calls);
+        self.checker.iter_mut().try_for_each(|checker| checker.activity(from, seq, activity, calls))
+    }
+
+    fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
+        self.renderer.ended(&call);
+        self.checker.as_mut().map_or(Ok(()), |checker| checker.call(from, call))
+    }
+
+    fn tick(&mut self, from: &Provenance, now: Time, calls: &Calls) {
+        self.remind(now, calls);
+        self.checker.iter_mut().for_each(|checker| checker.tick(from, now, calls));
     }
 }

@@ -4,64 +4,14 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use memchr::memmem::Finder;
-use serde::{Deserialize, Serialize};
 
+use super::Outcome;
+use super::forwards::{Inner, Outer};
 use crate::analysis::faults::loses_message;
+use crate::analysis::masked::{Masked, masked};
 use crate::analysis::secrets::{LOOKAHEAD, Masker};
 use crate::evidence::{Direction, Message, Session, SessionId, Time, Transport};
 use crate::protocol::{Id, Kind, json};
-
-/// How a call ended.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    schemars::JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Ok,
-    ToolError,
-    Error,
-    HttpError,
-    Malformed,
-    Cancelled,
-    Unanswered,
-    InputRequired,
-    Listening,
-    Fallback,
-    Unknown,
-}
-
-impl Outcome {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::ToolError => "tool_error",
-            Self::Error => "error",
-            Self::HttpError => "http_error",
-            Self::Malformed => "malformed",
-            Self::Cancelled => "cancelled",
-            Self::Unanswered => "unanswered",
-            Self::InputRequired => "input_required",
-            Self::Listening => "listening",
-            Self::Fallback => "fallback",
-            Self::Unknown => "unknown",
-        }
-    }
-
-    /// Whether the caller got an error, or a reply that it could not read.
-    pub fn is_failure(self) -> bool {
-        matches!(self, Self::ToolError | Self::Error | Self::HttpError | Self::Malformed)
-    }
-}
 
 /// The record that ended a call.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,19 +63,32 @@ pub struct Call {
     pub from_memory: bool,
     /// Whether it is a further reply to a call that has ended, and so is not to be counted again.
     pub is_repeat: bool,
+    /// Set where it passes on another session's call, and where it was passed on. The second is known at its end.
+    pub outer: Option<Box<Outer>>,
+    pub inner: Option<Box<Inner>>,
+    /// The id of the task that it became. Its outcome and its end are then the task's.
+    pub task: Option<String>,
+    /// Whether it had no answer because its server had exited, or had closed the stream, while the client waited.
+    pub lost_server: bool,
+    /// Whether it is a handshake that seemed to fail, and whose outcome is final only when it is handed on as ended.
+    pub may_fall_back: bool,
     pub(super) exchange: Option<u64>,
+    /// For a request about a task, such as `tasks/get`: the task's id.
+    pub about_task: Option<String>,
     pub(super) progress_key: Option<u64>,
     pub(super) pause: Option<Pause>,
     pub(super) weight: u64,
 }
 
-/// Why an open call may be sent again.
+/// Why an open call waits for something other than a plain reply.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Pause {
     InputRequired,
     Redirected,
     /// The server ended the HTTP response early. The client may resume it.
     Cut,
+    /// It became a task, whose result another call or a notification will bring.
+    Task,
 }
 
 /// The members of a request's `params` that tie it to other messages.
@@ -190,6 +153,8 @@ impl Call {
                     .as_ref()
                     .and_then(|_| json::get(value, &["tracestate"]))
                     .and_then(text);
+            } else if is("taskId") {
+                self.about_task = text(value);
             } else if is("requestState") {
                 (ties.request_state, ties.is_retry) = (Some(value), true);
             } else if is("inputResponses") {
@@ -205,6 +170,13 @@ impl Call {
 
     pub fn is(&self, method: &str) -> bool {
         self.method.as_deref() == Some(method)
+    }
+
+    /// Whether it is one of the requests that a client sends while a server is still starting.
+    pub fn is_start_up(&self) -> bool {
+        self.method.as_deref().is_some_and(|method| {
+            matches!(method, "initialize" | "server/discover") || method.ends_with("/list")
+        })
     }
 
     pub fn tool(&self) -> Option<&str> {
@@ -225,21 +197,39 @@ impl Call {
         self.latency().map(|latency| latency.as_nanos() as f64 / 1e6)
     }
 
-    /// Such as `tools/call read_file`.
-    pub fn title(&self, masker: Masker) -> String {
-        let word = |word: &str| masker.excerpt(word.as_bytes(), 64);
-        let mut title = self.method.as_deref().map_or("reply".into(), word);
-        if let Some(name) =
-            self.name.as_ref().filter(|_| self.is("tools/call") || self.is("prompts/get"))
-        {
-            title.extend([" ", &word(name)]);
-        }
-        title
+    /// For a call that was passed on: the time that its inner calls do not account for.
+    pub fn time_between(&self) -> Option<Duration> {
+        Some(self.latency()?.saturating_sub(self.inner.as_ref()?.time_open))
     }
 
-    /// Whether an answer is due. A subscription stays open by design, and a call that needs input waits for its caller.
+    pub fn between_ms(&self) -> Option<f64> {
+        self.time_between().map(|between| between.as_nanos() as f64 / 1e6)
+    }
+
+    /// Whether the caller got an error or a reply that it could not read, or its server went away.
+    pub fn has_failed(&self) -> bool {
+        self.lost_server || self.outcome.is_some_and(Outcome::is_failure)
+    }
+
+    /// Such as `tools/call read_file`.
+    pub fn title(&self, masker: Masker) -> Masked {
+        match (self.method.as_deref(), &self.name) {
+            (Some("tools/call"), Some(name)) => {
+                masked!("tools/call {name}", name = masker.name(name))
+            }
+            (Some("prompts/get"), Some(name)) => {
+                masked!("prompts/get {name}", name = masker.name(name))
+            }
+            (Some(method), _) => masker.name(method),
+            (None, _) => "reply".into(),
+        }
+    }
+
+    /// Whether an answer is due. A subscription stays open by design, a call that needs input waits for its caller,
+    /// and a task may take as long as it likes.
     pub fn expects_reply(&self) -> bool {
-        !self.is("subscriptions/listen") && self.pause != Some(Pause::InputRequired)
+        !self.is("subscriptions/listen")
+            && !matches!(self.pause, Some(Pause::InputRequired | Pause::Task))
     }
 
     /// Takes the outcome from a reply.
@@ -252,15 +242,9 @@ impl Call {
             word.find(bytes).and_then(|_| json::get(bytes, &["result", name]))
         };
         let outcome = if reply.kind == Kind::Error {
-            let error = json::get(bytes, &["error"]).unwrap_or_default();
-            self.error_code = json::get(error, &["code"])
-                .and_then(|code| str::from_utf8(code).ok()?.parse().ok());
-            self.set_detail(json::get(error, &["message"]).or(Some(error)));
-            Outcome::Error
+            self.read_error(json::get(bytes, &["error"]).unwrap_or_default())
         } else if member(&TRUE, "isError") == Some(b"true") {
-            let content = json::get(bytes, &["result", "content"]).unwrap_or_default();
-            self.set_detail(json::elements(content).find_map(|item| json::get(item, &["text"])));
-            Outcome::ToolError
+            self.read_tool_error(json::get(bytes, &["result"]).unwrap_or_default())
         } else if member(&INPUT, "resultType")
             .is_some_and(|kind| json::is_string(kind, "input_required"))
         {
@@ -272,19 +256,24 @@ impl Call {
             Some(if reply.faults.iter().any(loses_message) { Outcome::Malformed } else { outcome });
     }
 
+    pub(super) fn read_error(&mut self, error: &[u8]) -> Outcome {
+        self.error_code =
+            json::get(error, &["code"]).and_then(|code| str::from_utf8(code).ok()?.parse().ok());
+        self.set_detail(json::get(error, &["message"]).or(Some(error)));
+        Outcome::Error
+    }
+
+    pub(super) fn read_tool_error(&mut self, result: &[u8]) -> Outcome {
+        let content = json::get(result, &["content"]).unwrap_or_default();
+        self.set_detail(json::elements(content).find_map(|item| json::get(item, &["text"])));
+        Outcome::ToolError
+    }
+
     /// Keeps enough of a JSON value to mask and show its start.
     pub(super) fn set_detail(&mut self, value: Option<&[u8]>) {
         self.detail = value.map(|value| {
             let text = json::string(value).unwrap_or_else(|| String::from_utf8_lossy(value));
             text[..text.floor_char_boundary(2 * LOOKAHEAD)].into()
         });
-    }
-
-    /// A server from before `server/discover` refuses it, in one of these ways, and the client then initializes.
-    pub(super) fn allow_fallback(&mut self) {
-        let refused = matches!(self.error_code, Some(-32602..=-32600 | -32000 | 400 | 404 | 405));
-        if refused && self.is("server/discover") {
-            self.outcome = Some(Outcome::Fallback);
-        }
     }
 }

@@ -5,6 +5,7 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::fallbacks::is_plain_refusal;
 use super::{Call, Ending, Outcome};
 use crate::protocol::Id;
 
@@ -78,5 +79,7 @@ fn join(request: &mut Call, reply: Call) {
     request.pids.extend(reply.pids);
     request.pids.sort_unstable();
     request.pids.dedup();
-    request.allow_fallback();
+    if is_plain_refusal(request) {
+        request.outcome = Some(Outcome::Fallback);
+    }
 }

@@ -1,19 +1,30 @@
 //! Joins the records of one input into calls, as they arrive and in bounded memory.
 
 mod call;
+mod departures;
+mod ended;
+mod fallbacks;
+mod forwards;
 mod memory;
 mod open;
+mod outcome;
+mod step;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
 use call::Pause;
-pub use call::{Call, Ending, Outcome};
+pub use call::{Call, Ending};
+use departures::Departures;
+use ended::Ended;
+pub use forwards::{Outer, Start};
 use open::{Key, Open, by_age};
+pub use outcome::Outcome;
+pub use step::{Role, Step};
 
-use super::names::Names;
 use super::recent::Recent;
 use crate::evidence::{
-    self, Close, Direction, Entry, Http, Message, Record, SessionId, Time, Transport,
+    self, Close, Direction, Entry, Forwarded, Http, Message, Record, SessionId, Time, Transport,
 };
 use crate::protocol::{Id, Kind, json};
 
@@ -24,58 +35,14 @@ const OVERHEAD: u64 = 640;
 /// With more calls open than this, activity is tied to none: each record would cost a search through them all.
 const MAX_CANDIDATES: usize = 4096;
 
-/// What a record is to its call.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
-    /// `clash` is an open call that has the same id, and `answered` an earlier reply under it.
-    Request {
-        clash: Option<u64>,
-        answered: Option<u64>,
-    },
-    /// The request again, with the input that was asked for, or after a redirect.
-    Retry,
-    Progress,
-    Cancel,
-    /// `retyped`: it has `"1"` for `1`, or the reverse.
-    Reply {
-        retyped: bool,
-    },
-    /// A second reply, after the one at this `seq`.
-    Duplicate {
-        first: u64,
-    },
-    /// A reply to a call that was cancelled, or the body of an HTTP error.
-    Late,
-    /// A reply to no known request.
-    Orphan,
-    /// Any other message.
-    Alone,
-    /// Not a message. It may have ended calls all the same.
-    Other,
-}
-
-/// A record's role, and for a message, its call as it now stands.
-pub struct Step<'a> {
-    pub role: Role,
-    pub call: Option<&'a Call>,
-    /// The record as it stands in its file. It is empty where there is no file.
-    pub text: &'a [u8],
-}
-
-impl<'a> Step<'a> {
-    fn new(role: Role, call: Option<&'a Call>) -> Self {
-        Self { role, call, text: &[] }
-    }
-}
-
 #[derive(Default)]
 pub struct Calls {
     open: Open,
     found: memory::Found,
-    ended: Vec<Call>,
+    ended: Ended,
+    departures: Departures,
     /// For an id that is no longer open: its reply's `seq`, or `None` if it ended with no reply.
     closed: Recent<u64, Option<u64>, 8192>,
-    names: Names,
     parents: Recent<u32, u32, 16384>,
     /// The `seq` of the latest gap, by session.
     gaps: Recent<Option<SessionId>, u64, 16384>,
@@ -89,11 +56,13 @@ impl Calls {
     /// Takes the next record. Follow it with [`Self::ended`].
     pub fn add(&mut self, entry: &Entry) -> Step<'_> {
         let seq = entry.seq;
-        self.latest = self.latest.max(time_of(&entry.record));
-        self.names.observe(&entry.record);
+        self.latest = self.latest.max(entry.record.time());
+        self.ended.observe(&entry.record, self.latest);
         match &entry.record {
             Record::Message(message) => return self.message(seq, message),
+            Record::Session(session) => self.departures.session(session),
             Record::Process(process) => {
+                self.departures.process(seq, process);
                 self.found.add_peers(process.pid, &process.peers);
                 process.ppid.into_iter().for_each(|parent| self.parents.put(process.pid, parent));
             }
@@ -110,7 +79,8 @@ impl Calls {
             // Files joined with `cat` each have their own sessions and ids.
             Record::Header(_) => {
                 self.finish();
-                (self.closed, self.names, self.gaps) = Default::default();
+                self.ended.forget_names();
+                (self.closed, self.departures, self.gaps) = Default::default();
             }
             _ => {}
         }
@@ -119,7 +89,7 @@ impl Calls {
 
     /// Takes the calls that have ended since this was last asked.
     pub fn ended(&mut self) -> std::vec::Drain<'_, Call> {
-        self.ended.drain(..)
+        self.ended.drain()
     }
 
     /// Ends every call, as the input has ended.
@@ -127,7 +97,22 @@ impl Calls {
         for key in by_age(self.open.all()) {
             self.abandon(key, None);
         }
-        self.ended.extend(self.found.pair());
+        self.ended.finish(self.found.pair());
+    }
+
+    /// Tells the time of a running capture. Follow it with [`Self::ended`].
+    pub fn tick(&mut self, now: Time) {
+        self.ended.expire(now);
+    }
+
+    /// The open calls that are due an answer from an end that is still there.
+    pub fn awaited(&self) -> impl Iterator<Item = &Call> {
+        self.open().filter(|call| call.expects_reply() && self.server_left(call).is_none())
+    }
+
+    fn server_left(&self, call: &Call) -> Option<Ending> {
+        let session = call.session.as_ref().filter(|_| call.direction == Some(Direction::ToServer));
+        self.departures.server_left(session?)
     }
 
     /// How many calls were ended early, to stay within the budget.
@@ -147,7 +132,7 @@ impl Calls {
         let line = std::iter::successors(Some(pid), |pid| self.parents.get(pid).copied());
         let line: Vec<_> = line.take(32).collect();
         let serves = |call: &&Call| {
-            call.expects_reply()
+            (call.expects_reply() || call.task.is_some())
                 && call.direction == Some(Direction::ToServer)
                 && call.server_pid.is_some_and(|server| line.contains(&server))
         };
@@ -160,6 +145,7 @@ impl Calls {
         if self.open.weight > BUDGET {
             self.shed();
         }
+        self.departures.message(seq, message);
         match (&message.kind, &message.id) {
             (_, Some(id)) if !message.locations.is_empty() => {
                 let call = self.found.add(id.clone(), alone(seq, message));
@@ -196,8 +182,13 @@ impl Calls {
         if let Some(earlier) = earlier.and_then(|key| self.open.remove(key)) {
             (call.seq, call.time, call.progress) = (earlier.seq, earlier.time, earlier.progress);
             call.size = call.size.saturating_add(earlier.size);
+            call.outer = earlier.outer;
             role = Role::Retry;
         }
+        if let Some(request) = message.forwards.as_deref().filter(|_| call.outer.is_none()) {
+            self.link(&mut call, request);
+        }
+        self.ended.begin(&call);
         call.progress_key = ties
             .progress_token
             .map(|token| self.progress_key(message, call.direction.clone(), token));
@@ -206,6 +197,15 @@ impl Calls {
         call.weight =
             OVERHEAD + if self.weighs_text { message.bytes().len() / 2 } else { text } as u64;
         Step::new(role, Some(self.open.insert(waits_for, Box::new(call))))
+    }
+
+    fn link(&mut self, inner: &mut Call, request: &Forwarded) {
+        let session = Some(request.session.clone());
+        let outer = self.find(&session, &inner.direction, &request.id, None);
+        let outer = outer.or_else(|| self.find(&session, &None, &request.id, None));
+        if let Some(outer) = outer.and_then(|key| self.open.get_mut(key)) {
+            self.ended.link(inner, outer, request);
+        }
     }
 
     fn reply(&mut self, seq: u64, message: &Message) -> Step<'_> {
@@ -228,6 +228,9 @@ impl Calls {
             };
             let mut call = alone(seq, message);
             call.is_repeat = !matches!(role, Role::Alone | Role::Orphan);
+            if role == Role::Late {
+                self.ended.read_body(message, call.error_code);
+            }
             return Step::new(role, Some(self.end(call)));
         };
         let role = Role::Reply { retyped: call.id != message.id };
@@ -242,8 +245,69 @@ impl Calls {
                 self.input_key(&call, json::get(message.bytes(), &["result", "requestState"]));
             return Step::new(role, Some(self.open.insert(asked, call)));
         }
+        if call.about_task.is_some() {
+            self.hear_of_task(&call, json::get(message.bytes(), &["result"]), ending);
+        } else if let Some(task) = tasks::announced(message.bytes()) {
+            call.task = tasks::id(task).filter(|_| call.outcome == Some(Outcome::Ok));
+            match &call.task {
+                Some(_) if tasks::is_over(task) => tasks::conclude(&mut call, task),
+                Some(id) => {
+                    let waits_for = self.task_key(id);
+                    call.weight += id.len() as u64;
+                    (call.outcome, call.pause) = (None, Some(Pause::Task));
+                    return Step::new(role, Some(self.open.insert(waits_for, call)));
+                }
+                None => {}
+            }
+        }
+        if call.outcome == Some(Outcome::Ok) && fallbacks::is_handshake(&call) {
+            self.drop_ignored_discovery(&call);
+        }
         call.ending = Some(ending);
         Step::new(role, Some(self.end(*call)))
+    }
+
+    /// Ends the call that became a task, if `news` shows that the task is over. `news` is an answered request about
+    /// the task or a notification, and `task` what it holds.
+    fn hear_of_task(&mut self, news: &Call, task: Option<&[u8]>, ending: Ending) {
+        let is_result = news.is("tasks/result");
+        let task = task.filter(|task| !is_result && tasks::is_over(task));
+        let Some(id) = news.about_task.as_ref().filter(|_| is_result || task.is_some()) else {
+            return;
+        };
+        // Without sessions in the protocol, a task may be asked after on another connection to the same server.
+        let waiting = self.open.waiting(&news.session, self.task_key(id)).next();
+        let elsewhere = || {
+            let few = self.open.all().take(MAX_CANDIDATES);
+            let mut alike = few.filter(|(_, call)| call.task.as_ref() == Some(id));
+            alike.find(|(_, call)| call.transport == Some(Transport::Http))
+        };
+        let is_http = news.transport == Some(Transport::Http);
+        let key = waiting.or_else(|| is_http.then(elsewhere)?).map(|(key, _)| key);
+        let Some(mut call) = key.and_then(|key| self.open.remove(key)) else { return };
+        match task {
+            Some(task) => tasks::conclude(&mut call, task),
+            None => {
+                (call.outcome, call.error_code) = (news.outcome, news.error_code);
+                call.detail = news.detail.clone();
+            }
+        }
+        (call.heard, call.ending) = (ending.time, Some(ending));
+        self.end(*call);
+    }
+
+    fn task_key(&self, id: &str) -> u64 {
+        self.open.hash(("task", id))
+    }
+
+    /// An older server may ignore `server/discover`, and then answer the handshake that the client falls back to.
+    fn drop_ignored_discovery(&mut self, handshake: &Call) {
+        let is_earlier =
+            |(_, call): &(Key, &Call)| call.seq < handshake.seq && call.is("server/discover");
+        let open = self.open.in_session(&handshake.session).take(MAX_CANDIDATES);
+        for key in by_age(open.filter(is_earlier)) {
+            self.open.remove(key).map(|call| self.cut_short(*call, Outcome::Unanswered, None));
+        }
     }
 
     fn notification(&mut self, seq: u64, message: &Message) -> Step<'_> {
@@ -276,7 +340,12 @@ impl Calls {
             }
             _ => {}
         }
-        Step::new(Role::Alone, Some(self.end(alone(seq, message))))
+        let call = alone(seq, message);
+        if call.about_task.is_some() {
+            let ending = Ending { seq, time: message.time, answered: true };
+            self.hear_of_task(&call, json::get(message.bytes(), &["params"]), ending);
+        }
+        Step::new(Role::Alone, Some(self.end(call)))
     }
 
     fn http(&mut self, seq: u64, http: &Http) {
@@ -316,6 +385,7 @@ impl Calls {
             }
         }
         if close.exchange.is_none() && close.ids.is_empty() {
+            self.departures.close(seq, close);
             // Over HTTP another connection can still bring the answer.
             let stranded = |(_, call): &(Key, &Call)| {
                 call.direction != close.direction && call.transport != Some(Transport::Http)
@@ -358,16 +428,23 @@ impl Calls {
     }
 
     /// Ends a call that nothing more will be heard of.
-    fn abandon(&mut self, key: Key, ending: Option<Ending>) {
-        let Some(call) = self.open.remove(key) else { return };
+    fn abandon(&mut self, key: Key, mut ending: Option<Ending>) {
+        let Some(mut call) = self.open.remove(key) else { return };
         let gap = self.gaps.get(&call.session).max(self.gaps.get(&None));
+        let left = self.server_left(&call);
         let outcome = match call.pause {
             Some(Pause::InputRequired) => Outcome::InputRequired,
             Some(Pause::Redirected) => Outcome::HttpError,
-            _ if !call.expects_reply() => Outcome::Listening,
+            Some(Pause::Task) if left.is_none() => Outcome::Working,
+            _ if call.task.is_none() && !call.expects_reply() => Outcome::Listening,
             _ if gap.is_some_and(|&gap| gap > call.seq) => Outcome::Unknown,
             _ => Outcome::Unanswered,
         };
+        if let Some(left) = left.filter(|_| outcome == Outcome::Unanswered) {
+            // The client may notice much later, and the call did not hang meanwhile.
+            call.lost_server = true;
+            ending = Some(Ending { time: left.time.max(call.time), ..ending.unwrap_or(left) });
+        }
         self.cut_short(*call, outcome, ending);
     }
 
@@ -394,11 +471,8 @@ impl Calls {
         }
     }
 
-    fn end(&mut self, mut call: Call) -> &Call {
-        call.ends = call.session.as_ref().and_then(|id| self.names.session(id)).cloned();
-        call.allow_fallback();
-        self.ended.push(call);
-        &self.ended[self.ended.len() - 1]
+    fn end(&mut self, call: Call) -> &Call {
+        self.ended.push(call, self.latest)
     }
 }
 
@@ -409,9 +483,4 @@ fn alone(seq: u64, message: &Message) -> Call {
         call.read_reply(message);
     }
     call
-}
-
-/// When a record of a live capture happened.
-pub fn time_of(record: &Record) -> Option<Time> {
-    record.time()
 }

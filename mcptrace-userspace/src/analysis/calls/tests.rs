@@ -126,6 +126,141 @@ fn http_statuses_and_closes_end_their_calls() {
     );
 }
 
+fn refused(millis: i64, status: u16) -> Http {
+    let ids = vec![Id::from_token(b"0").unwrap()];
+    let session = Some("s1".into());
+    Http { time: at(millis), session, status: Some(status), ids, exchange: 1, ..Http::default() }
+}
+
+#[test]
+fn a_try_is_a_fallback_only_if_a_good_handshake_follows() {
+    use Outcome::*;
+    let discover =
+        || Message { exchange: Some(1), ..sent(0, r#""id":0,"method":"server/discover""#) };
+    let error = |code| Message {
+        exchange: Some(1),
+        ..got(1, &format!(r#""id":0,"error":{{"code":{code}}}"#))
+    };
+    let handshake =
+        |millis| records![sent(millis, r#""id":1,"method":"initialize""#), ok(millis + 20_000, 1)];
+    let first = |records: Vec<Vec<Record>>| {
+        outcomes(records.concat()).into_iter().find(|call| call.0 == 1).unwrap().1
+    };
+    for (try_, alone, followed) in [
+        (records![discover(), error(0)], Error, Fallback),
+        (records![discover()], Unanswered, Fallback),
+        (records![discover(), refused(1, 500)], HttpError, Fallback),
+        (records![discover(), refused(1, 400), error(-32600)], HttpError, Fallback),
+        (records![discover(), refused(1, 400), error(-32022)], HttpError, HttpError),
+        (records![discover(), error(-32022)], Error, Error),
+    ] {
+        assert_eq!(first(vec![try_.clone()]), alone);
+        assert_eq!(first(vec![try_, handshake(5)]), followed);
+    }
+    assert_eq!(first(vec![records![discover(), error(0)], handshake(60_000)]), Error);
+}
+
+#[test]
+fn a_post_before_legacy_sse_is_a_fallback_for_the_same_server_only() {
+    let web = |session, address: &str| {
+        let mut session = served_by(session, "", 0);
+        session.server = evidence::End { address: Some(address.into()), ..Default::default() };
+        session
+    };
+    let initialize = |millis| sent(millis, r#""id":0,"method":"initialize""#);
+    let legacy = |message| Message { transport: Some(Transport::Sse), ..within("s2", message) };
+    for (address, expected) in [("a:1", Outcome::Fallback), ("b:1", Outcome::HttpError)] {
+        let found = outcomes(records![
+            web("s1", "a:1"),
+            initialize(0),
+            refused(1, 405),
+            web("s2", address),
+            legacy(initialize(2)),
+            legacy(ok(3, 0)),
+        ]);
+        assert!(found.contains(&(2, expected, Some(1))), "{found:?}");
+    }
+}
+
+#[test]
+fn a_task_gives_its_call_its_outcome_and_its_end() {
+    use Outcome::*;
+    let older = r#""id":1,"result":{"task":{"taskId":"t","status":"working"}}"#;
+    let newer = r#""id":1,"result":{"resultType":"task","taskId":"t","status":"working"}"#;
+    let ask = |method| sent(5, &format!(r#""id":2,"method":"{method}","params":{{"taskId":"t"}}"#));
+    let task = |members| got(9, &format!(r#""id":2,"result":{{"taskId":"t",{members}}}"#));
+    let get = |members| records![ask("tasks/get"), task(members)];
+    let notified =
+        r#""method":"notifications/tasks/status","params":{"taskId":"t","status":"cancelled"}"#;
+    for (announcement, news, outcome, detail) in [
+        (
+            newer,
+            get(r#""status":"failed","error":{"code":1,"message":"boom"}"#),
+            Error,
+            Some("boom"),
+        ),
+        (newer, get(r#""status":"completed","result":{"isError":true}"#), ToolError, None),
+        (newer, get(r#""status":"completed","result":{}"#), Ok, None),
+        (newer, get(r#""status":"working""#), Working, None),
+        (older, get(r#""status":"failed","statusMessage":"no disk""#), ToolError, Some("no disk")),
+        (
+            older,
+            records![ask("tasks/result"), got(9, r#""id":2,"result":{"isError":true}"#)],
+            ToolError,
+            None,
+        ),
+        (older, records![got(9, notified)], Cancelled, None),
+    ] {
+        let calls = run([records![call(0, 1, "a"), got(1, announcement)], news].concat()).1;
+        let call = calls.iter().find(|call| call.seq == 1).unwrap();
+        assert_eq!((call.outcome, call.detail.as_deref()), (Some(outcome), detail));
+        assert_eq!(call.latency_ms(), (outcome != Working).then_some(9.0));
+    }
+    let mention = got(1, r#""id":1,"result":{"content":[],"task":{"taskId":"t"}}"#);
+    assert_eq!(outcomes(records![call(0, 1, "a"), mention]), [(1, Ok, Some(1))]);
+}
+
+#[test]
+fn a_call_loses_its_server_only_if_the_server_goes_first() {
+    let close = |by, direction| Close {
+        time: at(30_000),
+        session: Some("s1".into()),
+        by: Some(by),
+        direction: Some(direction),
+        ..Close::default()
+    };
+    let server_closes = || close(evidence::Role::Server, Direction::ToClient);
+    let lost = |ending: Vec<Record>| {
+        let calls =
+            run([records![served_by("s1", "a", SERVER), call(0, 1, "a")], ending].concat()).1;
+        (calls[0].lost_server, calls[0].waited.map(|waited| waited.as_millis()))
+    };
+    assert_eq!(lost(records![exit_of(5, SERVER, 1), server_closes()]), (true, Some(5)));
+    assert_eq!(lost(records![exit_of(5, SERVER, 1), exit_of(30_000, CLIENT, 0)]), (true, Some(5)));
+    let client_closes = close(evidence::Role::Client, Direction::ToServer);
+    assert_eq!(lost(records![client_closes, server_closes()]), (false, Some(30_000)));
+    let heir_speaks = got(9, r#""method":"notifications/message""#);
+    assert_eq!(lost(records![exit_of(5, SERVER, 0), heir_speaks]), (false, Some(9)));
+}
+
+#[test]
+fn the_time_in_between_is_what_no_inner_call_covers() {
+    let calls = run(records![
+        call(0, 1, "a"),
+        passing_on("s1", 1, "s2", call(2, 7, "a")),
+        passing_on("s1", 1, "s3", call(3, 7, "a")),
+        within("s2", ok(10, 7)),
+        within("s3", ok(12, 7)),
+        passing_on("s1", 1, "s2", call(20, 8, "a")),
+        within("s2", ok(25, 8)),
+        ok(30, 1),
+    ])
+    .1;
+    let [inner @ .., outer] = &calls[..] else { panic!("there are calls") };
+    assert!(inner.iter().all(|call| call.outer.as_ref().unwrap().call.seq == outer.seq));
+    assert_eq!((outer.inner.as_ref().unwrap().count, outer.between_ms()), (3, Some(15.0)));
+}
+
 #[test]
 fn joined_files_share_no_ids() {
     let header = evidence::Header::new(evidence::Source::Live, evidence::Targets::default());

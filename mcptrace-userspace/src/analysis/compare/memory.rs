@@ -9,6 +9,7 @@ use super::fragments::Fragments;
 use super::{Identity, read_through};
 use crate::analysis::envelope::Citation;
 use crate::analysis::inputs::Input;
+use crate::analysis::masked::Masked;
 use crate::analysis::secrets::Masker;
 use crate::evidence::memory::{Location, Region};
 use crate::evidence::{Digest, Header, Message, Process, Record, Time};
@@ -51,11 +52,12 @@ pub struct Copy {
 
 pub struct Held {
     pub content: Content,
-    pub excerpt: String,
+    pub excerpt: Masked,
     pub copies: Vec<Copy>,
 }
 
 pub struct Memory {
+    pub masker: Masker,
     pub images: Vec<Image>,
     pub messages: Vec<Held>,
     pub fragments: Fragments<Vec<Copy>>,
@@ -79,7 +81,14 @@ impl Memory {
         messages.retain(|held| !held.copies.is_empty());
         let name = |held: &Held| (held.content.id.clone(), held.content.method.clone());
         let names = messages.iter().map(name).collect();
-        Ok(Self { images, messages, fragments: Fragments::new(pieces)?, tracer_copies, names })
+        Ok(Self {
+            masker,
+            images,
+            messages,
+            fragments: Fragments::new(pieces)?,
+            tracer_copies,
+            names,
+        })
     }
 
     pub fn may_respell(&self, message: &Message) -> bool {
@@ -188,7 +197,7 @@ impl Reading<'_> {
             let body = ["params", "result", "error"]
                 .iter()
                 .find_map(|name| json::get(message.bytes(), &[name]));
-            let excerpt = self.masker.excerpt(body.unwrap_or_default(), EXCERPT);
+            let excerpt = self.masker.start(body.unwrap_or_default(), EXCERPT);
             self.messages.push(Held {
                 content: Content::of(message, true),
                 excerpt,

@@ -22,11 +22,12 @@ use self::memory::Memory;
 use super::envelope::{Citation, Context};
 use super::inputs::{self, Input};
 use super::joiner::Joiner;
+use super::masked::{Masked, MaskedId, Showable};
 use super::provenance::Provenance;
 use super::secrets::Masker;
 use crate::code::code;
 use crate::evidence::{Digest, Entry, GapReason, Record, Source, Time};
-use crate::protocol::{Id, Kind};
+use crate::protocol::Kind;
 
 code! {
     Verdict {
@@ -57,6 +58,9 @@ code! {
         NotRecovered = "not_recovered",
     }
 }
+
+impl Showable for Verdict {}
+impl Showable for Reason {}
 
 impl Reason {
     pub fn verdict(&self) -> Verdict {
@@ -108,8 +112,8 @@ pub struct Row {
     /// Of the live message; for `conflict` and `memory_only`, of the one in memory.
     pub sha256: Digest,
     pub kind: Kind,
-    pub id: Option<Id>,
-    pub method: Option<String>,
+    pub id: Option<MaskedId>,
+    pub method: Option<Masked>,
     /// How often the live message was seen, and when first.
     pub live_count: u64,
     pub time: Option<Time>,
@@ -117,7 +121,7 @@ pub struct Row {
     pub pids: Vec<u32>,
     /// The start of the parameters, result or error of a message that was not seen live.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub excerpt: Option<String>,
+    pub excerpt: Option<Masked>,
     /// The live records, then those from memory.
     pub evidence: Vec<Citation>,
 }
@@ -146,11 +150,6 @@ pub fn compare(
     let capture = Capture::read(&mut live, &memory)?;
     let mut rows = rules::rows(&capture, &memory);
     rows.sort_by_key(|row| (!row.reason.is_finding(), row.verdict.clone()));
-
-    for row in &mut rows {
-        row.id = row.id.as_ref().and_then(|id| Id::from_token(masker.text(id.token()).as_bytes()));
-        row.method = row.method.as_ref().map(|method| masker.text(method).into_owned());
-    }
 
     let mut counts = BTreeMap::<_, BTreeMap<_, u64>>::new();
     for row in &rows {

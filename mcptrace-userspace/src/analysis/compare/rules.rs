@@ -7,6 +7,7 @@ use super::capture::{Capture, Seen};
 use super::content::Content;
 use super::memory::{Copy, Held, Image, Memory};
 use super::{Identity, Reason, Row};
+use crate::analysis::secrets::Masker;
 use crate::evidence::Digest;
 
 /// One row for each distinct content of either side. A conflict stands for both of its messages.
@@ -32,12 +33,14 @@ pub fn rows(capture: &Capture, memory: &Memory) -> Vec<Row> {
         match same_id.and_then(|same_id| rules.conflict(held, same_id)) {
             Some((seen, copies)) => {
                 contradicted.insert(seen.content.sha256);
-                rows.push(memory_row(Reason::Differs, held, Some(seen), &copies));
+                rows.push(memory_row(memory.masker, Reason::Differs, held, Some(seen), &copies));
             }
             None => {
                 let reason = held.copies.iter().map(|copy| rules.why_not_live(copy)).max();
                 let copies: Vec<_> = held.copies.iter().collect();
-                rows.extend(reason.map(|reason| memory_row(reason, held, None, &copies)));
+                rows.extend(
+                    reason.map(|reason| memory_row(memory.masker, reason, held, None, &copies)),
+                );
             }
         }
     }
@@ -47,9 +50,9 @@ pub fn rows(capture: &Capture, memory: &Memory) -> Vec<Row> {
             (!contradicted.contains(&seen.content.sha256))
                 .then(|| rules.why_not_in_memory(seen, matches))
         });
-        rows.extend(
-            outcome.map(|(reason, copies)| row(reason, &seen.content, Some(seen), &copies)),
-        );
+        rows.extend(outcome.map(|(reason, copies)| {
+            row(memory.masker, reason, &seen.content, Some(seen), &copies)
+        }));
     }
     rows
 }
@@ -67,7 +70,13 @@ fn group<'a, T, K: Hash + Eq>(
     groups
 }
 
-fn row(reason: Reason, content: &Content, seen: Option<&Seen>, copies: &[&Copy]) -> Row {
+fn row(
+    masker: Masker,
+    reason: Reason,
+    content: &Content,
+    seen: Option<&Seen>,
+    copies: &[&Copy],
+) -> Row {
     let mut pids: Vec<_> = copies.iter().filter_map(|copy| Some(copy.owner?.pid)).collect();
     pids.sort_unstable();
     pids.dedup();
@@ -80,8 +89,8 @@ fn row(reason: Reason, content: &Content, seen: Option<&Seen>, copies: &[&Copy])
         reason,
         sha256: content.sha256,
         kind: content.kind.clone(),
-        id: content.id.clone(),
-        method: content.method.clone(),
+        id: content.id.as_ref().and_then(|id| masker.id(id)),
+        method: content.method.as_ref().map(|method| masker.whole(method)),
         live_count: seen.map_or(0, |seen| seen.count),
         time: seen.and_then(|seen| seen.time),
         pids,
@@ -90,8 +99,14 @@ fn row(reason: Reason, content: &Content, seen: Option<&Seen>, copies: &[&Copy])
     }
 }
 
-fn memory_row(reason: Reason, held: &Held, seen: Option<&Seen>, copies: &[&Copy]) -> Row {
-    Row { excerpt: Some(held.excerpt.clone()), ..row(reason, &held.content, seen, copies) }
+fn memory_row(
+    masker: Masker,
+    reason: Reason,
+    held: &Held,
+    seen: Option<&Seen>,
+    copies: &[&Copy],
+) -> Row {
+    Row { excerpt: Some(held.excerpt.clone()), ..row(masker, reason, &held.content, seen, copies) }
 }
 
 /// A reason, and the copies that it rests on.

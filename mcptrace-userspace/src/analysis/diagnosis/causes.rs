@@ -7,21 +7,23 @@ use serde::Serialize;
 use super::files::name;
 use super::permissions::Failure;
 use super::{Diagnosis, Focus, Origin};
+use crate::analysis::masked::Masked;
+use crate::analysis::secrets::Masker;
 use crate::evidence::activity::{Denial, NO_REPLY, Op, Wait, WaitKind, Way, from_milliseconds};
 
 #[derive(Debug, Serialize)]
 pub struct Cause {
     pub focus: Focus,
-    pub summary: String,
+    pub summary: Masked,
     #[serde(flatten)]
     pub origin: Origin,
 }
 
 /// What happened during an MCP call comes first.
-pub fn of(diagnosis: &Diagnosis) -> Vec<Cause> {
+pub fn of(diagnosis: &Diagnosis, masker: Masker) -> Vec<Cause> {
     let mut causes = Vec::new();
-    let mut add = |focus, summary, origin: &Origin| {
-        causes.push(Cause { focus, summary, origin: origin.clone() })
+    let mut add = |focus, summary: String, origin: &Origin| {
+        causes.push(Cause { focus, summary: masker.whole(summary), origin: origin.clone() })
     };
     for slow in diagnosis.freeze.iter().flat_map(|freeze| &freeze.slow).filter(|slow| !slow.idle) {
         let subject = slow.peer.as_deref().or(slow.path.as_deref());
@@ -66,14 +68,14 @@ pub fn of(diagnosis: &Diagnosis) -> Vec<Cause> {
         let resolved: std::collections::HashSet<_> =
             answered.map(|row| first_label(&row.name)).collect();
         for row in network.dns.iter().filter(|row| !row.errors.is_empty()) {
-            if row.errors.keys().any(|error| error != "NXDOMAIN")
+            if row.errors.keys().any(|error| *error != "NXDOMAIN")
                 || !resolved.contains(&first_label(&row.name))
             {
                 let what: Vec<_> = row.errors.keys().map(|error| explained(error)).collect();
                 let summary = format!(
                     "DNS for {} at {}: {}",
                     row.name,
-                    row.servers.join(", "),
+                    Masked::join(&row.servers, ", "),
                     what.join(", ")
                 );
                 add(Focus::Network, summary, &row.origin);

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::rows::{Family, Origin, Rows, Seen, add, list};
+use super::rows::{Family, Origin, Rows, Seen, add, list, subject};
+use crate::analysis::masked::Masked;
 use crate::evidence::activity::Op;
 
 #[derive(Debug, Serialize)]
@@ -13,7 +14,7 @@ pub struct Files {
 
 #[derive(Debug, Default, Serialize)]
 pub struct File {
-    pub path: String,
+    pub path: Masked,
     pub opens: u64,
     pub reads: u64,
     pub bytes_read: u64,
@@ -23,7 +24,7 @@ pub struct File {
     pub removed: u64,
     /// Of its mode, owner, times or length.
     pub changed: u64,
-    pub renamed_to: Vec<String>,
+    pub renamed_to: Vec<Masked>,
     /// Whether it belongs to a runtime, a library or the system, and was only read.
     pub ordinary: bool,
     #[serde(flatten)]
@@ -32,8 +33,8 @@ pub struct File {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Program {
-    pub path: String,
-    pub command: Vec<String>,
+    pub path: Masked,
+    pub command: Vec<Masked>,
     pub count: u64,
     #[serde(flatten)]
     pub origin: Origin,
@@ -41,14 +42,14 @@ pub struct Program {
 
 #[derive(Default)]
 pub(super) struct Table {
-    files: Rows<String, File>,
-    programs: Rows<(String, Vec<String>), Program>,
+    files: Rows<Masked, File>,
+    programs: Rows<(Masked, Vec<Masked>), Program>,
 }
 
 impl Table {
     pub fn add(&mut self, seen: &Seen, family: &Family) {
         let record = seen.record;
-        let (Some(op), Some(path), None) = (&record.op, &record.path, &record.error) else {
+        let (Some(op), Some(path), None) = (&record.op, seen.path, &record.error) else {
             return;
         };
         match op {
@@ -61,7 +62,8 @@ impl Table {
             }
             Op::Copy => {
                 self.touch(path, &Op::Read, seen);
-                record.to.iter().for_each(|to| self.touch(to, &Op::Write, seen));
+                let to = record.to.as_ref().map(|to| subject(to, seen.masker));
+                to.iter().for_each(|to| self.touch(to, &Op::Write, seen));
             }
             Op::Open | Op::Create | Op::Read | Op::Write | Op::Rename | Op::Remove | Op::Change => {
                 self.touch(path, op, seen)
@@ -70,8 +72,8 @@ impl Table {
         }
     }
 
-    fn touch(&mut self, path: &str, op: &Op, seen: &Seen) {
-        let Some(file) = self.files.row(path.into()) else { return };
+    fn touch(&mut self, path: &Masked, op: &Op, seen: &Seen) {
+        let Some(file) = self.files.row(path.clone()) else { return };
         let (record, bytes) = (seen.record, seen.record.bytes.unwrap_or(0));
         file.origin.add(seen);
         let opened =
@@ -89,7 +91,12 @@ impl Table {
             Op::Create => &mut file.created,
             Op::Remove => &mut file.removed,
             Op::Change => &mut file.changed,
-            _ => return record.to.iter().for_each(|to| list(&mut file.renamed_to, to.clone())),
+            _ => {
+                return record
+                    .to
+                    .iter()
+                    .for_each(|to| list(&mut file.renamed_to, subject(to, seen.masker)));
+            }
         };
         add(count, record.count());
     }
@@ -98,7 +105,7 @@ impl Table {
     pub fn found(&self) -> impl Iterator<Item = &str> {
         let files =
             self.files.rows.iter().flat_map(|(path, file)| file.renamed_to.iter().chain([path]));
-        files.map(String::as_str)
+        files.map(Masked::as_ref)
     }
 
     /// The names under which programs were run.
@@ -108,7 +115,7 @@ impl Table {
             .rows
             .keys()
             .flat_map(|(path, command)| command.iter().take(2).chain([path]));
-        names.map(String::as_str)
+        names.map(Masked::as_ref)
     }
 
     pub fn overflow(&self) -> u64 {
@@ -116,7 +123,7 @@ impl Table {
     }
 
     pub fn finish(self) -> Files {
-        let file = |(path, file): (String, File)| {
+        let file = |(path, file): (Masked, File)| {
             let only_read = [file.writes, file.created, file.removed, file.changed] == [0; 4]
                 && file.renamed_to.is_empty();
             File {

@@ -8,6 +8,7 @@ use serde_with::skip_serializing_none;
 
 use super::network;
 use super::rows::{Family, Origin, Rows, Seen};
+use crate::analysis::masked::Masked;
 use crate::evidence::Time;
 use crate::evidence::activity::{
     Activity, Op, Wait, WaitKind, Way, from_milliseconds, milliseconds,
@@ -32,11 +33,11 @@ pub struct Freeze {
 #[derive(Debug, Serialize)]
 pub struct Slow {
     pub pid: u32,
-    pub comm: String,
-    pub call: Option<String>,
+    pub comm: Masked,
+    pub call: Option<Masked>,
     pub duration_ms: f64,
-    pub path: Option<String>,
-    pub peer: Option<String>,
+    pub path: Option<Masked>,
+    pub peer: Option<Masked>,
     #[serde(flatten)]
     pub wait: Wait,
     /// Whether the thread only waited for work.
@@ -48,7 +49,7 @@ pub struct Slow {
 #[derive(Debug, Serialize)]
 pub struct Longest {
     pub pid: u32,
-    pub call: String,
+    pub call: Masked,
     pub kind: WaitKind,
     pub duration_ms: f64,
 }
@@ -64,7 +65,7 @@ pub(super) struct Table {
     /// By process, thread and start.
     slow: Rows<(u32, Option<u32>, Option<Time>), Option<Slow>>,
     /// By process, call, kind, and whether the thread was idle.
-    short: Rows<(u32, String, WaitKind, bool), Short>,
+    short: Rows<(u32, Masked, WaitKind, bool), Short>,
 }
 
 /// Whether a thread waits as threads do that have no work, as far as its own record shows.
@@ -101,7 +102,7 @@ impl Table {
         }
         let key = (
             record.pid,
-            record.call.clone().unwrap_or_default(),
+            seen.call().unwrap_or_default(),
             wait.kind.clone(),
             is_parked(record.pid, wait, false),
         );
@@ -126,17 +127,17 @@ impl Table {
         let earlier = row.take();
         let mut origin = earlier.as_ref().map(|slow| slow.origin.clone()).unwrap_or_default();
         origin.add(&Seen { calls: &calls, ..*seen });
-        let mut peer = record.peer.clone();
+        let mut peer = seen.peer.clone();
         let is_loop = wait.kind == WaitKind::Events && wait.thread == Some(record.pid);
         if let Some(awaited) = network.awaited(record.pid).filter(|_| is_loop) {
             (wait.kind, wait.way, peer) =
                 (WaitKind::Network, Some(Way::Read), Some(awaited.clone()));
         }
-        let (pid, call, path) = (record.pid, record.call.clone(), record.path.clone());
+        let (pid, call, path) = (record.pid, seen.call(), seen.path.clone());
         let duration_ms = milliseconds(record.duration());
         *row = Some(Slow {
             pid,
-            comm: String::new(),
+            comm: Masked::default(),
             call,
             duration_ms,
             path,

@@ -132,6 +132,7 @@ impl Tables {
     fn finish(self, mut context: Context) -> Envelope<Diagnosis> {
         let Self {
             query,
+            masker,
             recorded_slow: recorded,
             slow,
             family,
@@ -168,7 +169,7 @@ impl Tables {
             network: query.wants(Focus::Network).then(|| network.finish()),
             freeze: query.wants(Focus::Freeze).then(|| freeze.finish(&family)),
         };
-        diagnosis.causes = causes::of(&diagnosis);
+        diagnosis.causes = causes::of(&diagnosis, masker);
         Envelope::object(diagnosis, context.with("slow_ms", milliseconds(slow)))
     }
 }
@@ -207,24 +208,14 @@ impl Analyser for Tables {
         if self.query.no_dns && activity.op == Some(Op::Dns) {
             return Ok(());
         }
-        let record = &masked(activity, self.masker);
-        let seen = Seen { from, seq, record, calls, masker: self.masker };
+        let masker = self.masker;
+        let [path, peer] = &[&activity.path, &activity.peer]
+            .map(|text| Some(rows::subject(text.as_ref()?, masker)));
+        let seen = Seen { from, seq, record: activity, calls, masker, path, peer };
         self.files.add(&seen, &self.family);
         self.permissions.add(&seen);
         self.network.add(&seen);
         self.freeze.add(&seen, &self.network);
         Ok(())
     }
-}
-
-/// The record with the secrets in its names masked.
-pub fn masked(record: &Activity, masker: Masker) -> Activity {
-    let mut record = record.clone();
-    let component = record.denial.as_mut().and_then(|denial| denial.component.as_mut());
-    let name = record.dns.as_mut().map(|lookup| &mut lookup.name);
-    let texts = [record.path.as_mut(), record.to.as_mut(), record.peer.as_mut(), component, name];
-    for text in texts.into_iter().flatten() {
-        *text = masker.excerpt(text.as_bytes(), 4096);
-    }
-    record
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::rows::{Origin, Rows, Seen, add, list};
+use super::rows::{Origin, Rows, Seen, add, list, subject};
+use crate::analysis::masked::Masked;
 use crate::analysis::recent::Recent;
 use crate::evidence::Time;
-use crate::evidence::activity::{Activity, Op};
+use crate::evidence::activity::Op;
 
 #[derive(Debug, Serialize)]
 pub struct Network {
@@ -17,14 +18,14 @@ pub struct Network {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Peer {
-    pub peer: String,
+    pub peer: Masked,
     /// The names that DNS gave this address for.
-    pub names: Vec<String>,
+    pub names: Vec<Masked>,
     /// Those that were made.
     pub connections: u64,
     /// Those that the process gave up on, or still waited for, before the peer had answered.
     pub unanswered: u64,
-    pub errors: BTreeMap<String, u64>,
+    pub errors: BTreeMap<Masked, u64>,
     pub bytes_sent: u64,
     pub bytes_received: u64,
     /// Of the failures, where there are any.
@@ -42,37 +43,40 @@ impl Peer {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Name {
-    pub name: String,
-    pub types: Vec<String>,
-    pub servers: Vec<String>,
+    pub name: Masked,
+    pub types: Vec<Masked>,
+    pub servers: Vec<Masked>,
     pub questions: u64,
-    pub answers: Vec<String>,
-    pub errors: BTreeMap<String, u64>,
+    pub answers: Vec<Masked>,
+    pub errors: BTreeMap<Masked, u64>,
     #[serde(flatten)]
     pub origin: Origin,
 }
 
 #[derive(Default)]
 pub(super) struct Table {
-    peers: Rows<String, Peer>,
-    names: Rows<String, Name>,
+    peers: Rows<Masked, Peer>,
+    names: Rows<Masked, Name>,
     /// For each process: the peer that it connected to and last sent something, and when.
-    last_sent: Recent<u32, (String, Time), 16384>,
+    last_sent: Recent<u32, (Masked, Time), 16384>,
 }
 
 impl Table {
     pub fn add(&mut self, seen: &Seen) {
         let record = seen.record;
         if let Some(lookup) = &record.dns {
-            let Some(name) = self.names.row(lookup.name.clone()) else { return };
+            let Some(name) = self.names.row(subject(&lookup.name, seen.masker)) else { return };
             add(&mut name.questions, record.count());
-            list(&mut name.types, lookup.r#type.clone());
-            record.peer.iter().for_each(|server| list(&mut name.servers, server.clone()));
-            lookup.answers.iter().for_each(|answer| list(&mut name.answers, answer.clone()));
-            count_error(&mut name.errors, record);
+            list(&mut name.types, seen.masker.name(&lookup.r#type));
+            seen.peer.iter().for_each(|server| list(&mut name.servers, server.clone()));
+            lookup
+                .answers
+                .iter()
+                .for_each(|answer| list(&mut name.answers, subject(answer, seen.masker)));
+            count_error(&mut name.errors, seen);
             return name.origin.add(seen);
         }
-        let (Some(op), Some(address)) = (&record.op, &record.peer) else { return };
+        let (Some(op), Some(address)) = (&record.op, seen.peer) else { return };
         let is_peer = matches!(op, Op::Connect | Op::Unanswered | Op::Send | Op::Receive);
         if !is_peer || super::permissions::is_ordinary(record) {
             return;
@@ -80,7 +84,7 @@ impl Table {
         let Some(peer) = self.peers.row(address.clone()) else { return };
         let (had_failed, bytes) = (peer.has_failed(), record.bytes.unwrap_or(0));
         match op {
-            _ if record.error.is_some() => count_error(&mut peer.errors, record),
+            _ if record.error.is_some() => count_error(&mut peer.errors, seen),
             Op::Connect => add(&mut peer.connections, record.count()),
             Op::Unanswered => add(&mut peer.unanswered, record.count()),
             Op::Send => {
@@ -103,7 +107,7 @@ impl Table {
     }
 
     /// The peer that has said nothing since a process last sent it something.
-    pub fn awaited(&self, pid: u32) -> Option<&String> {
+    pub fn awaited(&self, pid: u32) -> Option<&Masked> {
         let (address, sent) = self.last_sent.get(&pid)?;
         (self.peers.rows.get(address)?.received < *sent).then_some(address)
     }
@@ -115,13 +119,13 @@ impl Table {
     pub fn finish(self) -> Network {
         let mut dns: Vec<_> =
             self.names.rows.into_iter().map(|(name, row)| Name { name, ..row }).collect();
-        let mut names = BTreeMap::<&str, Vec<String>>::new();
+        let mut names = BTreeMap::<&str, Vec<Masked>>::new();
         for row in &dns {
             row.answers
                 .iter()
                 .for_each(|answer| list(names.entry(answer).or_default(), row.name.clone()));
         }
-        let peer = |(peer, row): (String, Peer)| {
+        let peer = |(peer, row): (Masked, Peer)| {
             let host = peer.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
             Peer { names: names.get(host).cloned().unwrap_or_default(), peer, ..row }
         };
@@ -132,10 +136,10 @@ impl Table {
     }
 }
 
-fn count_error(errors: &mut BTreeMap<String, u64>, record: &Activity) {
+fn count_error(errors: &mut BTreeMap<Masked, u64>, seen: &Seen) {
     /// More names than Linux has errors come only from a hostile file.
     const MAX_ERRORS: usize = 160;
-    if let Some(error) = record.error.clone().filter(|_| errors.len() < MAX_ERRORS) {
-        add(errors.entry(error).or_default(), record.count());
+    if let Some(error) = seen.error().filter(|_| errors.len() < MAX_ERRORS) {
+        add(errors.entry(error).or_default(), seen.record.count());
     }
 }

@@ -6,7 +6,8 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::files::{self, is_library, is_runtime, name};
-use super::rows::{Origin, Rows, Seen, add};
+use super::rows::{Origin, Rows, Seen, add, subject};
+use crate::analysis::masked::Masked;
 use crate::evidence::activity::{Activity, Denial, Op};
 
 const ERRORS: [&str; 4] = ["EACCES", "EPERM", "EROFS", "ENOENT"];
@@ -15,10 +16,10 @@ const ERRORS: [&str; 4] = ["EACCES", "EPERM", "EROFS", "ENOENT"];
 #[derive(Debug, Default, Serialize)]
 pub struct Failure {
     /// A path or a peer; `None` for a call that takes neither.
-    pub path: Option<String>,
-    pub call: String,
+    pub path: Option<Masked>,
+    pub call: Masked,
     pub op: Option<Op>,
-    pub error: String,
+    pub error: Masked,
     pub count: u64,
     /// Whether it is a miss that healthy programs have too.
     pub ordinary: bool,
@@ -45,7 +46,7 @@ pub fn is_ordinary(record: &Activity) -> bool {
     })
 }
 
-type Key = (Option<String>, String, String);
+type Key = (Option<Masked>, Masked, Masked);
 
 /// Ordinary misses have a table of their own, so that they cannot crowd out the rest.
 #[derive(Default)]
@@ -54,15 +55,18 @@ pub(super) struct Table([Rows<Key, Failure>; 2]);
 impl Table {
     pub fn add(&mut self, seen: &Seen) {
         let record = seen.record;
-        let Some(error) = record.error.as_ref().filter(|error| ERRORS.contains(&error.as_str()))
-        else {
+        let Some(error) = seen.error().filter(|error| ERRORS.contains(&&**error)) else {
             return;
         };
-        let (Some(call), ordinary) = (&record.call, is_ordinary(record)) else { return };
-        let key = (record.path.clone().or(record.peer.clone()), call.clone(), error.clone());
+        let (Some(call), ordinary) = (seen.call(), is_ordinary(record)) else { return };
+        let key = (seen.path.clone().or(seen.peer.clone()), call, error);
         let Some(row) = self.0[usize::from(ordinary)].row(key) else { return };
         (row.op, row.ordinary) = (record.op.clone(), ordinary);
-        row.denial = row.denial.take().or_else(|| record.denial.clone());
+        row.denial = row.denial.take().or_else(|| {
+            let mut denial = record.denial.clone()?;
+            denial.component = denial.component.map(|path| subject(&path, seen.masker).into());
+            Some(denial)
+        });
         add(&mut row.count, record.count());
         row.origin.add(seen);
     }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::analysis::calls::Call;
 use crate::analysis::envelope::Citation;
+use crate::analysis::masked::{Masked, masked};
 use crate::analysis::provenance::Provenance;
 use crate::analysis::recent::Recent;
 use crate::analysis::secrets::Masker;
@@ -16,13 +17,41 @@ const MAX_ROWS: usize = 10_000;
 /// The most records, processes, calls or values that one row lists.
 const MAX_LISTED: usize = 8;
 
-/// An activity record, masked, with the calls that its process was serving.
+/// An activity record, with its names masked and the calls that its process was serving.
 pub struct Seen<'a> {
     pub from: &'a Provenance,
     pub seq: u64,
     pub record: &'a Activity,
     pub calls: &'a [&'a Call],
     pub masker: Masker,
+    pub path: &'a Option<Masked>,
+    pub peer: &'a Option<Masked>,
+}
+
+impl Seen<'_> {
+    /// The name of the system call, and of its error.
+    pub fn call(&self) -> Option<Masked> {
+        self.record.call.as_deref().map(|call| self.masker.name(call))
+    }
+
+    pub fn error(&self) -> Option<Masked> {
+        self.record.error.as_deref().map(|error| self.masker.name(error))
+    }
+}
+
+/// A path, an address or a host's name.
+pub fn subject(text: &str, masker: Masker) -> Masked {
+    masker.start(text, 4096)
+}
+
+/// Such as `tools/call read_file (s1 #7)`.
+pub fn named(call: &Call, masker: Masker) -> Masked {
+    masked!(
+        "{title} ({session} #{id})",
+        title = call.title(masker),
+        session = masker.name(call.session.as_deref().unwrap_or_default()),
+        id = call.id.as_ref().map(|id| masker.start(id.token(), 40)).unwrap_or_default(),
+    )
 }
 
 pub struct Rows<K, V> {
@@ -64,9 +93,9 @@ pub fn add(total: &mut u64, amount: u64) {
 pub struct Origin {
     pub pids: Vec<u32>,
     /// The calls that were alone in being open when it happened.
-    pub calls: Vec<String>,
+    pub calls: Vec<Masked>,
     /// Calls that were open together when it happened: any of them may have caused it.
-    pub candidates: Vec<String>,
+    pub candidates: Vec<Masked>,
     pub evidence: Vec<Citation>,
 }
 
@@ -76,12 +105,7 @@ impl Origin {
         list(&mut self.evidence, seen.from.cite(seen.seq));
         let names = if seen.calls.len() == 1 { &mut self.calls } else { &mut self.candidates };
         for call in seen.calls.iter().take(MAX_LISTED - names.len()) {
-            let id = call.id.as_ref().map(|id| seen.masker.excerpt(id.token().as_bytes(), 40));
-            let session = call.session.as_deref().unwrap_or_default();
-            list(
-                names,
-                format!("{} ({session} #{})", call.title(seen.masker), id.unwrap_or_default()),
-            );
+            list(names, named(call, seen.masker));
         }
     }
 
@@ -89,7 +113,7 @@ impl Origin {
         self.all_calls().next().is_some()
     }
 
-    pub fn all_calls(&self) -> impl Iterator<Item = &String> {
+    pub fn all_calls(&self) -> impl Iterator<Item = &Masked> {
         self.calls.iter().chain(&self.candidates)
     }
 }
@@ -97,8 +121,8 @@ impl Origin {
 #[derive(Default)]
 struct Member {
     parent: Option<u32>,
-    comm: String,
-    command: Vec<String>,
+    comm: Masked,
+    command: Vec<Masked>,
     is_server: bool,
 }
 
@@ -109,9 +133,9 @@ impl Family {
     pub fn learn(&mut self, process: &Process, masker: Masker) {
         let member = self.0.or_default(&process.pid);
         member.parent = member.parent.or(process.ppid);
-        member.comm = masker.excerpt(process.comm.as_bytes(), 64);
+        member.comm = masker.name(&process.comm);
         let words = masker.command(&process.cmdline[..process.cmdline.len().min(32)]);
-        member.command = words.iter().map(|word| masker.excerpt(word.as_bytes(), 200)).collect();
+        member.command = words.iter().map(|word| masker.start(word, 200)).collect();
     }
 
     pub fn serves(&mut self, pid: u32) {
@@ -122,11 +146,11 @@ impl Family {
         self.0.get(&pid).is_some_and(|member| member.is_server)
     }
 
-    pub fn comm(&self, pid: u32) -> String {
+    pub fn comm(&self, pid: u32) -> Masked {
         self.0.get(&pid).map(|member| member.comm.clone()).unwrap_or_default()
     }
 
-    pub fn command(&self, pid: u32) -> Vec<String> {
+    pub fn command(&self, pid: u32) -> Vec<Masked> {
         self.0.get(&pid).map(|member| member.command.clone()).unwrap_or_default()
     }
 

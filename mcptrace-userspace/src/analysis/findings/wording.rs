@@ -11,7 +11,7 @@ pub fn quote(text: impl AsRef<[u8]>, masker: Masker) -> String {
 /// Such as `tools/call echo (id 7)`.
 pub fn named(call: &Call, masker: Masker) -> String {
     let id = call.id.as_ref().map(|id| format!(" (id {})", quote(id.token(), masker)));
-    call.title(masker) + &id.unwrap_or_default()
+    String::from(call.title(masker)) + &id.unwrap_or_default()
 }
 
 /// The text of a call's error, to end a sentence.

@@ -28,7 +28,7 @@ pub struct Filter {
     pub id: Vec<String>,
     /// Only calls with these outcomes
     pub outcome: Vec<Outcome>,
-    /// Only calls that got an error of any kind, or a malformed reply
+    /// Only calls that got an error of any kind, or a malformed reply, or whose server died
     pub failed: bool,
     /// Only calls begun at or after this time: RFC 3339, a local date and time, or a local time on the capture's first day
     pub since: Option<String>,
@@ -127,7 +127,7 @@ impl Matcher {
     /// The filters that its end decides.
     pub fn accepts(&self, call: &Call) -> bool {
         allows(&self.filter.outcome, |outcome| call.outcome == Some(*outcome))
-            && (!self.filter.failed || call.outcome.is_some_and(Outcome::is_failure))
+            && (!self.filter.failed || call.has_failed())
             && self.filter.min_latency.as_ref().is_none_or(|least| {
                 call.latency().or(call.waited).is_some_and(|took| took >= least.duration)
             })
@@ -148,6 +148,11 @@ impl Matcher {
                 let owners = piece.locations.iter().filter_map(|location| location.pid);
                 (&piece.session, owners.chain(piece.sender).collect(), piece.bytes())
             }
+            Record::Log(log) => (&log.session, vec![log.pid], log.bytes()),
+            Record::HttpError(page) => (&page.session, Vec::new(), page.bytes()),
+            Record::Endpoint(endpoint) => (&endpoint.session, Vec::new(), &[][..]),
+            Record::StartFailure(failure) => (&None, vec![failure.pid], &[][..]),
+            Record::TlsFailure(failure) => (&None, vec![failure.pid], &[][..]),
             Record::Http(http) => (&http.session, Vec::new(), &[][..]),
             Record::Close(close) => (&close.session, Vec::from_iter(close.pid), &[][..]),
             Record::Process(process) => (&None, vec![process.pid], &[][..]),
@@ -162,6 +167,27 @@ impl Matcher {
                 record.time().map(|time| from.wall_time(entry.seq, time)),
             )
             && self.finds(bytes)
+    }
+
+    /// Whether the filter asks for failures such as this one of a server itself, which is no call's.
+    pub fn wants_failure(
+        &self,
+        from: &Provenance,
+        entry: &Entry,
+        session: Option<&SessionId>,
+    ) -> bool {
+        let filter = &self.filter;
+        let pids = match &entry.record {
+            Record::Process(exit) => vec![exit.pid],
+            Record::StartFailure(failure) => vec![failure.pid],
+            _ => Vec::new(),
+        };
+        let time = entry.record.time().map(|time| from.wall_time(entry.seq, time));
+        filter.failed
+            && filter.method.len() + filter.tool.len() + filter.id.len() + filter.outcome.len() == 0
+            && filter.min_latency.is_none()
+            && self.text.is_none()
+            && self.places(&session.cloned(), &pids, time)
     }
 
     fn places(&self, session: &Option<SessionId>, pids: &[u32], time: Option<Time>) -> bool {

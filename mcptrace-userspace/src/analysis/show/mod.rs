@@ -15,10 +15,11 @@ pub use select::{Item, select};
 use super::calls::{Call, Outcome};
 use super::envelope::{Citation, Envelope, Page};
 use super::inputs::{self, Input};
+use super::masked::{Masked, MaskedId};
 use super::provenance::Provenance;
 use super::secrets::{Masker, readable};
-use crate::evidence::{Direction, Entry, Message, Record, SessionId, Time};
-use crate::protocol::{Fault, Id, Kind, json};
+use crate::evidence::{Direction, Entry, Forwarded, Message, Record, SessionId, Time};
+use crate::protocol::{Fault, Kind, json};
 
 const EXCERPT: usize = 240;
 
@@ -42,18 +43,37 @@ pub struct Brief {
     pub session: Option<SessionId>,
     pub direction: Option<Direction>,
     pub kind: Option<Kind>,
-    pub id: Option<Id>,
+    pub id: Option<MaskedId>,
     /// A reply has those of its request.
-    pub method: Option<String>,
-    pub tool: Option<String>,
+    pub method: Option<Masked>,
+    pub tool: Option<Masked>,
     pub pids: Vec<u32>,
     /// On the message that ended its call.
     pub outcome: Option<Outcome>,
     pub latency_ms: Option<f64>,
+    /// On a request that passes on another session's call.
+    pub forwards: Option<Side>,
+    /// On the message that ended a call that was passed on: the first call that did so, and the time that was spent
+    /// in none of them.
+    pub forwarded_as: Option<Side>,
+    pub between_ms: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Fault>,
     pub length: usize,
-    pub excerpt: String,
+    pub excerpt: Masked,
+}
+
+/// The other side of a call that crossed a bridge or proxy.
+#[derive(Debug, Serialize)]
+pub struct Side {
+    pub session: Masked,
+    pub id: Option<MaskedId>,
+}
+
+impl Side {
+    fn of(request: &Forwarded, masker: Masker) -> Self {
+        Self { session: masker.name(&request.session), id: masker.id(&request.id) }
+    }
 }
 
 /// One page of what passes a filter.
@@ -72,7 +92,7 @@ pub fn messages(
     Ok(Envelope::page(rows, query.page.offset, total, context))
 }
 
-/// `None` for a record with no captured bytes.
+/// `None` for a record that is not a message, noise or a fragment.
 pub fn brief(
     from: &Provenance,
     entry: &Entry,
@@ -89,7 +109,7 @@ pub fn brief(
         _ => return None,
     };
     let bytes = captured(record)?;
-    let name = |name: &str| masker.excerpt(name.as_bytes(), EXCERPT);
+    let name = |name: &str| masker.start(name, EXCERPT);
     Some(Brief {
         at: from.cite(entry.seq),
         r#type: record.tag(),
@@ -97,17 +117,18 @@ pub fn brief(
         session: session.clone(),
         direction: direction.clone(),
         kind: message.map(|message| message.kind.clone()),
-        id: message.and_then(|message| {
-            Id::from_token(masker.text(message.id.as_ref()?.token()).as_bytes())
-        }),
+        id: message.and_then(|message| masker.id(message.id.as_ref()?)),
         method: call.and_then(|call| call.method.as_deref()).map(name),
         tool: call.and_then(|call| call.tool()).map(name),
         pids: call.map_or(Vec::from_iter(sender), |call| call.pids.clone()),
         outcome: call.and_then(|call| call.outcome),
         latency_ms: call.and_then(|call| call.latency_ms()),
+        forwards: message.and_then(|message| Some(Side::of(message.forwards.as_ref()?, masker))),
+        forwarded_as: call.and_then(|call| Some(Side::of(&call.inner.as_ref()?.first, masker))),
+        between_ms: call.and_then(Call::between_ms),
         faults: message.map(|message| message.faults.clone()).unwrap_or_default(),
         length: bytes.len(),
-        excerpt: masker.excerpt(bytes, EXCERPT),
+        excerpt: masker.start(bytes, EXCERPT),
     })
 }
 
@@ -150,6 +171,8 @@ pub fn captured(record: &Record) -> Option<&[u8]> {
         Record::Message(message) => Some(message.bytes()),
         Record::Noise(noise) => Some(noise.bytes()),
         Record::Fragment(fragment) => Some(fragment.bytes()),
+        Record::HttpError(page) => Some(page.bytes()),
+        Record::Log(log) => Some(log.bytes()),
         _ => None,
     }
 }

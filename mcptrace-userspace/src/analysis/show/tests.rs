@@ -43,6 +43,60 @@ fn a_match_brings_its_whole_call() {
     }
 }
 
+/// The `seq` of each record that a filter selects, but for the header and the summary.
+fn selected(records: Vec<Record>, filter: serde_json::Value) -> Vec<u64> {
+    let (filter, mut seqs) = (serde_json::from_value(filter).unwrap(), Vec::new());
+    select(&mut [input(records)], &filter, Page::default(), Masker::default(), |_, item| {
+        seqs.extend(item.row().filter(|_| item.is_match()).map(|row| row.entry.seq));
+        Ok(())
+    })
+    .unwrap();
+    seqs
+}
+
+#[test]
+fn a_call_brings_its_activity_and_its_standard_error() {
+    let opened = |millis| crate::evidence::activity::Activity {
+        time: at(millis).unwrap(),
+        pid: SERVER,
+        ..Default::default()
+    };
+    let records = || {
+        records![
+            call(0, 1, "fine"),
+            opened(1),
+            logged(2, "fine"),
+            ok(3, 1),
+            call(4, 2, "broken"),
+            opened(5),
+            logged(6, "broken"),
+            got(7, r#""id":2,"error":{"code":1}"#),
+            opened(8),
+        ]
+    };
+    assert_eq!(selected(records(), json!({"tool": ["fine"]})), [1, 2, 3, 4]);
+    assert_eq!(selected(records(), json!({"failed": true})), [5, 6, 7, 8]);
+}
+
+#[test]
+fn failures_include_a_crash_and_not_a_shutdown_or_a_fallback() {
+    let ending = |status| {
+        records![
+            served_by("s1", "weather", SERVER),
+            sent(0, r#""id":0,"method":"server/discover""#),
+            got(1, r#""id":0,"error":{"code":0}"#),
+            sent(2, r#""id":1,"method":"initialize""#),
+            ok(3, 1),
+            logged(4, "out of memory"),
+            exit_of(5, SERVER, status),
+        ]
+    };
+    assert_eq!(selected(ending(1), json!({"failed": true})), [1, 6, 7]);
+    for status in [0, 143] {
+        assert_eq!(selected(ending(status), json!({"failed": true})), [0u64; 0]);
+    }
+}
+
 #[test]
 fn a_masked_secret_cannot_be_guessed_by_searching() {
     let login = || records![sent(0, r#""id":1,"method":"login","params":{"password":"hunter2"}"#)];

@@ -1,5 +1,7 @@
 //! Counts, latencies and sizes of calls, by group, in one pass.
 
+mod crossings;
+mod group;
 mod spread;
 #[cfg(test)]
 mod tests;
@@ -10,15 +12,16 @@ use anyhow::ensure;
 use foldhash::quality::RandomState;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
-pub use spread::Spread;
+use crossings::Crossings;
+pub use group::{Columns, Group, Label};
 use spread::Tally;
 
 use super::calls::{Call, Outcome, Step};
 use super::envelope::{Context, Envelope, Page};
 use super::feed::{Analyser, walk};
 use super::inputs::Input;
+use super::masked::masked;
 use super::provenance::Provenance;
 use super::secrets::Masker;
 use super::show::{Filter, Matcher};
@@ -83,20 +86,6 @@ impl Query {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Group {
-    /// Each field's value, and the bucket's start as `time`. A missing value is null.
-    pub group: Map<String, Value>,
-    pub count: u64,
-    pub errors: u64,
-    pub unanswered: u64,
-    #[serde(skip_serializing_if = "Map::is_empty")]
-    pub distinct: Map<String, Value>,
-    pub latency_ms: Spread,
-    /// The bytes of a request and its reply together.
-    pub size: Spread,
-}
-
 pub fn stats(
     inputs: &mut [Input],
     query: &Query,
@@ -117,8 +106,22 @@ enum Cell<'a> {
 }
 
 impl Field {
-    fn name(self) -> String {
-        serde_json::json!(self).as_str().unwrap_or_default().into()
+    fn name(self) -> &'static str {
+        match self {
+            Self::Method => "method",
+            Self::Tool => "tool",
+            Self::Server => "server",
+            Self::Session => "session",
+            Self::Pid => "pid",
+            Self::Transport => "transport",
+            Self::Outcome => "outcome",
+            Self::ErrorCode => "error_code",
+        }
+    }
+
+    /// Whether a table by this field is about who served a call, so that each side of a bridge belongs in it.
+    fn tells_sides_apart(self) -> bool {
+        matches!(self, Self::Session | Self::Server | Self::Pid)
     }
 
     fn of<'a>(self, from: &'a Provenance, call: &'a Call) -> Option<Cell<'a>> {
@@ -142,7 +145,7 @@ impl Field {
 struct Totals {
     /// How many groups were there before it, which settles ties.
     age: usize,
-    group: Map<String, Value>,
+    group: Columns<Label>,
     count: u64,
     errors: u64,
     unanswered: u64,
@@ -160,6 +163,7 @@ pub struct Stats<'a> {
     matcher: Matcher,
     /// The open calls in which `--text` was found.
     with_text: HashSet<u64>,
+    crossings: Crossings,
     hasher: RandomState,
     groups: HashMap<u64, Totals>,
     counted: u64,
@@ -185,6 +189,7 @@ impl<'a> Stats<'a> {
             bucket: bucket.map(|bucket| bucket.as_nanos().try_into().unwrap_or(i64::MAX)),
             matcher: Matcher::default(),
             with_text: HashSet::default(),
+            crossings: Crossings::default(),
             hasher: RandomState::default(),
             groups: HashMap::default(),
             counted: 0,
@@ -195,10 +200,23 @@ impl<'a> Stats<'a> {
         })
     }
 
-    pub fn add(&mut self, from: &Provenance, call: &Call) {
-        if call.is_repeat || self.query.is_tool_table() && !call.is("tools/call") {
-            return;
+    /// Counts a call that passed the filters, unless it is the other side of one that is counted.
+    #[inline]
+    fn consider(&mut self, from: &Provenance, call: Call, passes: bool) {
+        let passes =
+            passes && !call.is_repeat && (!self.query.is_tool_table() || call.is("tools/call"));
+        if call.outer.is_none() && call.inner.is_none() {
+            return passes.then(|| self.add(from, &call)).unwrap_or_default();
         }
+        let mut hasher = self.hasher.build_hasher();
+        let places = self.fields.iter().filter(|field| field.tells_sides_apart());
+        places.for_each(|field| field.of(from, &call).hash(&mut hasher));
+        for call in self.crossings.add(call, passes.then(|| hasher.finish())) {
+            self.add(from, &call);
+        }
+    }
+
+    fn add(&mut self, from: &Provenance, call: &Call) {
         self.counted += 1;
         let start = call
             .time
@@ -234,17 +252,18 @@ impl<'a> Stats<'a> {
     }
 
     fn new_group(&self, from: &Provenance, call: &Call, start: Option<Time>) -> Totals {
-        let text = |text: &str| self.masker.excerpt(text.as_bytes(), 256);
+        let text = |text: &str| self.masker.start(text, 256);
         let value = |field: &Field| match field.of(from, call) {
-            Some(Cell::Session(input, id)) if self.several_inputs => {
-                format!("{input}:{}", text(id)).into()
-            }
-            Some(Cell::Text(value) | Cell::Session(_, value)) => text(value).into(),
-            Some(Cell::Number(number)) => number.into(),
-            None => Value::Null,
+            Some(Cell::Session(input, id)) if self.several_inputs => Label::Text(masked!(
+                "{input}:{id}",
+                input = self.masker.whole(input),
+                id = text(id)
+            )),
+            Some(Cell::Text(value) | Cell::Session(_, value)) => Label::Text(text(value)),
+            Some(Cell::Number(number)) => Label::Number(number),
+            None => Label::Missing,
         };
-        let time =
-            self.bucket.map(|_| ("time".into(), start.map(|start| start.to_string()).into()));
+        let time = self.bucket.map(|_| ("time", start.map_or(Label::Missing, Label::Time)));
         Totals {
             age: self.groups.len(),
             group: time
@@ -281,7 +300,7 @@ impl<'a> Stats<'a> {
         };
         groups.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
         groups.truncate(self.query.top.unwrap_or(usize::MAX));
-        groups.sort_by_cached_key(|group| group.group.get("time").map(Value::to_string));
+        groups.sort_by_key(Group::bucket);
         groups
     }
 
@@ -317,7 +336,7 @@ impl Totals {
             distinct: distinct
                 .iter()
                 .zip(&self.distinct)
-                .map(|(field, seen)| (field.name(), seen.len().into()))
+                .map(|(field, seen)| (field.name(), seen.len()))
                 .collect(),
             latency_ms: self.latency.spread(1e6),
             size: self.size.spread(1.0),
@@ -327,6 +346,7 @@ impl Totals {
 
 impl Analyser for Stats<'_> {
     fn begin(&mut self, from: &Provenance) -> anyhow::Result<()> {
+        self.crossings = Crossings::default();
         self.matcher = self.query.filter.compile(from, self.masker)?;
         Ok(())
     }
@@ -345,9 +365,8 @@ impl Analyser for Stats<'_> {
         let has_text = self.query.filter.text.is_none()
             || self.with_text.remove(&call.seq)
                 | call.ending.is_some_and(|reply| self.with_text.remove(&reply.seq));
-        if has_text && self.matcher.admits(from, &call) && self.matcher.accepts(&call) {
-            self.add(from, &call);
-        }
+        let passes = has_text && self.matcher.admits(from, &call) && self.matcher.accepts(&call);
+        self.consider(from, call, passes);
         Ok(())
     }
 }

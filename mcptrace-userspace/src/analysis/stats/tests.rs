@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::analysis::fixture::*;
@@ -44,9 +44,45 @@ fn groups_follow_the_query() {
         json!([[{"time": "1970-01-01T00:00:00.000000000Z"}, 1], [{"time": "1970-01-01T00:00:01.000000000Z"}, 3]])
     );
     assert_eq!(
-        run(json!({"group_by": ["session"], "distinct": ["tool"]})).data[0].distinct["tool"],
+        json!(run(json!({"group_by": ["session"], "distinct": ["tool"]})).data[0].distinct)["tool"],
         2
     );
+}
+
+#[test]
+fn a_call_through_a_bridge_and_a_gateway_counts_once() {
+    let counts = |query: Value| -> Value {
+        let records = records![
+            served_by("s1", "gateway", 20),
+            served_by("s2", "gateway", 21),
+            served_by("s3", "files", 22),
+            served_by("s4", "web", 23),
+            call(0, 1, "search"),
+            passing_on("s1", 1, "s2", call(1, 1, "search")),
+            passing_on("s2", 1, "s3", call(2, 1, "search")),
+            passing_on("s2", 1, "s4", call(2, 1, "search")),
+            within("s3", got(3, r#""id":1,"error":{"code":1}"#)),
+            within("s2", ok(5, 1)),
+            ok(9, 1),
+            within("s4", ok(20, 1)),
+        ];
+        let query = serde_json::from_value(query).unwrap();
+        let groups = stats(&mut [input(records)], &query, Masker::default()).unwrap().data;
+        let row = |group: Group| json!([group.group.0[0].1, group.count, group.latency_ms.max]);
+        groups.into_iter().map(row).collect()
+    };
+    assert_eq!(counts(json!({})), json!([["search", 1, 9.0]]));
+    assert_eq!(counts(json!({"group_by": ["outcome"]})), json!([["ok", 1, 9.0]]));
+    assert_eq!(
+        counts(json!({"group_by": ["session"]})),
+        json!([["s1", 1, 9.0], ["s2", 1, 4.0], ["s3", 1, 1.0], ["s4", 1, 18.0]])
+    );
+    assert_eq!(
+        counts(json!({"group_by": ["server"]})),
+        json!([["gateway", 1, 9.0], ["files", 1, 1.0], ["web", 1, 18.0]])
+    );
+    assert_eq!(counts(json!({"session": ["s2", "s3"]})), json!([["search", 1, 4.0]]));
+    assert_eq!(counts(json!({"failed": true})), json!([["search", 1, 1.0]]));
 }
 
 #[test]

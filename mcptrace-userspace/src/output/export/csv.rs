@@ -7,12 +7,14 @@ use foldhash::HashMap;
 use super::EXCERPT;
 use crate::analysis::calls::{Call, Role, Step};
 use crate::analysis::feed::Analyser;
+use crate::analysis::logs::{self, Logs};
+use crate::analysis::masked::{Masked, Showable, masked};
 use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{Entry, Record};
 use crate::output::text::safe;
 
-const COLUMNS: [&str; 18] = [
+const COLUMNS: [&str; 21] = [
     "input",
     "seq",
     "time",
@@ -31,23 +33,27 @@ const COLUMNS: [&str; 18] = [
     "size",
     "request",
     "reply",
+    "forwards",
+    "between_ms",
+    "log",
 ];
 
 pub struct Rows<'a> {
     masker: Masker,
     out: &'a mut dyn Write,
     /// The start of each open call's request and reply, by the call's `seq`.
-    texts: HashMap<u64, [String; 2]>,
+    texts: HashMap<u64, [Masked; 2]>,
+    logs: Logs<Masked>,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(masker: Masker, out: &'a mut dyn Write) -> io::Result<Self> {
-        let mut rows = Self { masker, out, texts: HashMap::default() };
-        rows.write(COLUMNS.map(String::from))?;
+        let mut rows = Self { masker, out, texts: HashMap::default(), logs: Logs::default() };
+        rows.write(COLUMNS.map(Masked::from))?;
         Ok(rows)
     }
 
-    fn write(&mut self, cells: [String; COLUMNS.len()]) -> io::Result<()> {
+    fn write(&mut self, cells: [Masked; COLUMNS.len()]) -> io::Result<()> {
         let mut line = Vec::new();
         csv::Writer::from_writer(&mut line).write_record(cells.iter().map(|cell| inert(cell)))?;
         self.out.write_all(&line)
@@ -65,20 +71,28 @@ fn inert(cell: &str) -> String {
     safe(cell).split(';').map(guard).collect::<Vec<_>>().join(";")
 }
 
-fn cell(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
+fn cell(value: Option<impl Showable>) -> Masked {
+    value.map(Masked::of).unwrap_or_default()
 }
 
 impl Analyser for Rows<'_> {
     const KEEPS_TEXT: bool = true;
 
+    fn begin(&mut self, _: &Provenance) -> anyhow::Result<()> {
+        self.logs = Logs::default();
+        Ok(())
+    }
+
     fn record(&mut self, _: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
+        if let Record::Log(log) = &entry.record {
+            self.logs.add(entry.seq, log, || logs::text(log, self.masker, EXCERPT));
+        }
         if let (Record::Message(message), Some(call)) = (&entry.record, step.call)
             && !matches!(step.role, Role::Progress | Role::Cancel)
         {
             let side = usize::from(message.kind.is_reply());
             self.texts.entry(call.seq).or_default()[side] =
-                self.masker.excerpt(message.bytes(), EXCERPT);
+                self.masker.start(message.bytes(), EXCERPT);
         }
         Ok(())
     }
@@ -93,19 +107,17 @@ impl Analyser for Rows<'_> {
         if call.is_repeat {
             return Ok(());
         }
-        let text = |text: Option<&str>| {
-            cell(text.map(|text| self.masker.excerpt(text.as_bytes(), EXCERPT)))
-        };
+        let text = |text: Option<&str>| cell(text.map(|text| self.masker.start(text, EXCERPT)));
         let at = from.cite(call.seq);
         let cells = [
-            at.input.to_string(),
-            at.seq.to_string(),
+            self.masker.whole(&*at.input),
+            Masked::of(at.seq),
             cell(call.time.map(|time| from.wall_time(call.seq, time))),
             text(call.session.as_deref()),
             text(call.server()),
-            call.pids.iter().map(u32::to_string).collect::<Vec<_>>().join(" "),
-            cell(call.transport.as_ref()),
-            cell(call.direction.as_ref()),
+            Masked::join(&call.pids, " "),
+            text(call.transport.as_ref().map(|transport| transport.as_str())),
+            text(call.direction.as_ref().map(|direction| direction.as_str())),
             cell(call.kind.as_ref()),
             text(call.id.as_ref().map(|id| id.token())),
             text(call.method.as_deref()),
@@ -113,9 +125,15 @@ impl Analyser for Rows<'_> {
             cell(call.outcome.map(|outcome| outcome.as_str())),
             cell(call.error_code),
             cell(call.latency_ms()),
-            call.size.to_string(),
+            Masked::of(call.size),
             request,
             reply,
+            cell(call.outer.as_ref().map(|outer| {
+                let (session, id) = (Some(&*outer.request.session), Some(outer.request.id.token()));
+                masked!("{session} #{id}", session = text(session), id = text(id))
+            })),
+            cell(call.between_ms()),
+            Masked::join(self.logs.of(&call), "\n"),
         ];
         Ok(self.write(cells)?)
     }

@@ -6,13 +6,14 @@ use std::io;
 use serde_json::{Value, json};
 
 use super::time_of_image;
-use crate::analysis::calls::{Call, Outcome};
+use crate::analysis::calls::{Call, Outcome, Outer, Start, Step};
 use crate::analysis::envelope::Context;
 use crate::analysis::feed::{Analyser, walk};
 use crate::analysis::inputs::Input;
+use crate::analysis::logs::{self, Logs};
 use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
-use crate::evidence::{Digest, Transport};
+use crate::evidence::{Digest, Entry, Record, Transport};
 use crate::output::text::safe;
 
 /// The spans in one request.
@@ -48,17 +49,47 @@ pub fn spans(
     masker: Masker,
     take: impl FnMut(Span) -> io::Result<()>,
 ) -> anyhow::Result<Context> {
-    struct Spans<F>(Masker, F);
-    impl<F: FnMut(Span) -> io::Result<()>> Analyser for Spans<F> {
-        fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
-            if call.method.is_some() {
-                let resource = resource(from, &call, self.0).to_string();
-                self.1(Span { resource, span: span(from, &call, self.0).to_string() })?;
-            }
-            Ok(())
-        }
+    walk(inputs, &mut Spans { masker, logs: Logs::default(), take })
+}
+
+struct Spans<F> {
+    masker: Masker,
+    /// Each line of standard error as a span's event.
+    logs: Logs<Value>,
+    take: F,
+}
+
+impl<F: FnMut(Span) -> io::Result<()>> Analyser for Spans<F> {
+    fn begin(&mut self, _: &Provenance) -> anyhow::Result<()> {
+        self.logs = Logs::default();
+        Ok(())
     }
-    walk(inputs, &mut Spans(masker, take))
+
+    fn record(&mut self, from: &Provenance, entry: &Entry, _: Step) -> anyhow::Result<()> {
+        if let Record::Log(log) = &entry.record {
+            let time = from.wall_time(entry.seq, log.time.unwrap_or_default());
+            let line = json!({"stringValue": logs::text(log, self.masker, super::EXCERPT)});
+            let attributes = [json!({"key": "mcptrace.log", "value": line})];
+            let time = time.0.max(0).to_string();
+            let event =
+                || json!({"timeUnixNano": time, "name": "stderr", "attributes": attributes});
+            self.logs.add(entry.seq, log, event);
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
+        if call.method.is_none() {
+            return Ok(());
+        }
+        let mut span = span(from, &call, self.masker);
+        let events: Vec<_> = self.logs.of(&call).collect();
+        if !events.is_empty() {
+            span["events"] = json!(events);
+        }
+        let resource = resource(from, &call, self.masker).to_string();
+        Ok((self.take)(Span { resource, span: span.to_string() })?)
+    }
 }
 
 struct Attributes {
@@ -68,7 +99,7 @@ struct Attributes {
 
 impl Attributes {
     fn text(&mut self, key: &str, value: Option<&str>) {
-        let value = value.map(|value| self.masker.excerpt(value.as_bytes(), super::EXCERPT));
+        let value = value.map(|value| self.masker.start(value, super::EXCERPT));
         self.list.extend(value.map(|value| json!({"key": key, "value": {"stringValue": value}})));
     }
 
@@ -90,15 +121,25 @@ fn resource(from: &Provenance, call: &Call, masker: Masker) -> Value {
     json!({"attributes": attributes.list})
 }
 
-fn span(from: &Provenance, call: &Call, masker: Masker) -> Value {
-    let (start, meaning) = call
-        .time
-        .map_or_else(|| time_of_image(from, None), |time| (from.wall_time(call.seq, time), ""));
-    let start = start.0.max(0) as u64;
-    let took = call.latency().or(call.waited).unwrap_or_default();
-    // The same evidence gives the same ids, so that a backend can tell a second export of it.
+/// When a span begins, and for one from memory, what that time is.
+fn start_of(from: &Provenance, call: Start) -> (u64, &'static str) {
+    let captured = |time| (from.wall_time(call.seq, time), "");
+    let (start, meaning) = call.time.map_or_else(|| time_of_image(from, None), captured);
+    (start.0.max(0) as u64, meaning)
+}
+
+/// The hexadecimal digits from which a call's trace id and span id are taken. The same evidence gives the same ids,
+/// so that a backend can tell a second export of it.
+fn ids(from: &Provenance, call: Start) -> String {
     let capture = from.header().map(|header| (&header.boot_id, header.time, header.tracer_pid));
-    let own = Digest::of(json!([capture, call.seq, start]).to_string().as_bytes()).to_string();
+    let identity = json!([capture, call.seq, start_of(from, call).0]);
+    Digest::of(identity.to_string().as_bytes()).to_string()
+}
+
+fn span(from: &Provenance, call: &Call, masker: Masker) -> Value {
+    let (start, meaning) = start_of(from, Start { seq: call.seq, time: call.time });
+    let took = call.latency().or(call.waited).unwrap_or_default();
+    let own = ids(from, Start { seq: call.seq, time: call.time });
     let mut attributes = attributes(call, masker);
     attributes.number("mcptrace.seq", Some(from.cite(call.seq).seq));
     attributes.text("mcptrace.time_source", Some(meaning).filter(|meaning| !meaning.is_empty()));
@@ -115,12 +156,19 @@ fn span(from: &Provenance, call: &Call, masker: Masker) -> Value {
         (span["traceId"], span["parentSpanId"], span["flags"]) =
             (trace.into(), parent.into(), flags.into());
         if let Some(state) = call.tracestate.as_deref().filter(|state| state.len() <= 512) {
-            span["traceState"] = masker.text(state).into();
+            span["traceState"] = masker.whole(state).into();
         }
     }
+    // A go-between that gave the call a trace context of its own has its own spans too.
+    let is_plain =
+        |outer: &&Outer| call.traceparent.is_none() || call.traceparent == outer.root_traceparent;
+    if let Some(outer) = call.outer.as_deref().filter(is_plain) {
+        let given = outer.root_traceparent.as_deref().and_then(parse_traceparent);
+        span["traceId"] = given.map_or(&ids(from, outer.root)[..32], |(trace, ..)| trace).into();
+        span["parentSpanId"] = ids(from, outer.call)[32..48].into();
+    }
     if error_type(call).is_some() {
-        let message =
-            call.detail.as_ref().map(|detail| masker.excerpt(detail.as_bytes(), super::EXCERPT));
+        let message = call.detail.as_ref().map(|detail| masker.start(detail, super::EXCERPT));
         span["status"] = json!({"code": STATUS_ERROR, "message": message.unwrap_or_default()});
     }
     span
@@ -160,6 +208,11 @@ fn attributes(call: &Call, masker: Masker) -> Attributes {
     list.text("mcptrace.session", call.session.as_deref());
     list.text("mcptrace.outcome", call.outcome.map(Outcome::as_str));
     list.number("mcptrace.size", Some(call.size));
+    let outer = call.outer.as_ref().map(|outer| &outer.request);
+    list.text("mcptrace.forwards.session", outer.map(|outer| &*outer.session));
+    list.text("mcptrace.forwards.id", outer.map(|outer| outer.id.text()).as_deref());
+    let between = |ms| json!({"key": "mcptrace.between_ms", "value": {"doubleValue": ms}});
+    list.list.extend(call.between_ms().map(between));
     list
 }
 

@@ -7,64 +7,92 @@ use serde_json::{Map, Value, json};
 use super::{EXCERPT, time_of_image};
 use crate::analysis::calls::{Call, Step};
 use crate::analysis::feed::Analyser;
+use crate::analysis::masked::{Masked, masked};
 use crate::analysis::provenance::Provenance;
+use crate::analysis::roster::Server;
 use crate::analysis::secrets::Masker;
-use crate::analysis::{faults, show};
-use crate::evidence::{Entry, ProcessEvent, Record};
-use crate::output::activity::Lines;
+use crate::analysis::{faults, logs, show};
+use crate::evidence::{Entry, Log, ProcessEvent, Record};
+use crate::output::activity;
 use crate::output::text::safe;
 
 pub struct Events<'a> {
     masker: Masker,
     out: &'a mut dyn Write,
-    activity: Lines,
 }
 
 impl<'a> Events<'a> {
     pub fn new(masker: Masker, out: &'a mut dyn Write) -> Self {
-        Self { masker, out, activity: Lines::default() }
+        Self { masker, out }
     }
 
     /// The line that the timeline shows. `None` for a record that is no event.
-    fn headline(&mut self, record: &Record, call: Option<&Call>) -> Option<String> {
+    fn headline(&self, record: &Record, call: Option<&Call>) -> Option<Masked> {
         let masker = self.masker;
-        let quote = |bytes: &[u8]| masker.excerpt(bytes, EXCERPT);
+        let quote = |bytes: &[u8]| masker.start(bytes, EXCERPT);
         Some(match record {
             Record::Message(message) => {
                 let title =
-                    call.filter(|call| call.method.is_some()).map(|call| call.title(masker) + " ");
-                format!(
-                    "MCP {}: {}{}",
-                    message.kind,
-                    title.unwrap_or_default(),
-                    quote(show::gist(message).unwrap_or_default())
-                )
+                    call.filter(|call| call.method.is_some()).map(|call| call.title(masker));
+                let gist = quote(show::gist(message).unwrap_or_default());
+                let body = Masked::join(title.into_iter().chain([gist]), " ");
+                masked!("MCP {kind}: {body}", kind = message.kind, body)
             }
             Record::Noise(_) | Record::Fragment(_) => {
-                format!("MCP {}: {}", record.tag(), quote(show::captured(record)?))
+                masked!(
+                    "MCP {what}: {text}",
+                    what = record.tag(),
+                    text = quote(show::captured(record)?)
+                )
             }
-            Record::Http(http) => format!(
-                "HTTP {} for {}",
-                http.status.filter(|&status| status >= 400)?,
-                quote(http.path.as_deref().unwrap_or("?").as_bytes())
+            Record::Log(log) => masked!(
+                "Process {pid} wrote to standard error: {line}",
+                pid = log.pid,
+                line = logs::text(log, masker, EXCERPT)
             ),
-            Record::Gap(gap) => {
-                format!("Gap in the evidence ({}): {}", gap.reason, quote(gap.detail.as_bytes()))
+            Record::Http(http) => masked!(
+                "HTTP {status} for {path}",
+                status = http.status.filter(|&status| status >= 400)?,
+                path = quote(http.path.as_deref().unwrap_or("?").as_bytes())
+            ),
+            Record::HttpError(page) => {
+                masked!("HTTP error page: {text}", text = quote(page.bytes()))
             }
-            Record::Activity(activity) => format!(
-                "Process {}: {}",
-                activity.pid,
-                self.activity.describe(activity, true, masker)?.text
+            Record::TlsFailure(failure) => masked!(
+                "Process {pid}: the TLS handshake with {peer} did not finish",
+                pid = failure.pid,
+                peer = masker.name(failure.server_name.as_ref().or(failure.peer.as_ref())?)
             ),
-            Record::Process(process) => match process.event.as_ref()? {
-                ProcessEvent::Exit => format!("Process {} {}", process.pid, faults::exit(process)),
-                ProcessEvent::Exec => format!(
-                    "Process {} ran {}",
-                    process.pid,
-                    quote(masker.command(&process.cmdline).join(" ").as_bytes())
-                ),
-                _ => return None,
-            },
+            Record::StartFailure(failure) => {
+                masked!("MCP: {what}", what = Server::never_started(failure, masker).sentence())
+            }
+            Record::ClockStep(step) => masked!(
+                "The system's clock was set by {seconds:+.3} s",
+                seconds = step.step_ns as f64 / 1e9
+            ),
+            Record::Gap(gap) => masked!(
+                "Gap in the evidence ({reason}): {detail}",
+                reason = masker.name(gap.reason.as_str()),
+                detail = quote(gap.detail.as_bytes())
+            ),
+            Record::Activity(activity) => masked!(
+                "Process {pid}: {what}",
+                pid = activity.pid,
+                what = activity::describe(activity, true, masker)?.text
+            ),
+            Record::Process(process) => {
+                let what = match process.event.as_ref()? {
+                    ProcessEvent::Exit => masker.whole(faults::exit(process)),
+                    ProcessEvent::Exec => {
+                        masked!(
+                            "ran {command}",
+                            command = masker.command_line(&process.cmdline, EXCERPT)
+                        )
+                    }
+                    _ => return None,
+                };
+                masked!("Process {pid} {what}", pid = process.pid, what)
+            }
             _ => return None,
         })
     }
@@ -95,11 +123,14 @@ impl Analyser for Events<'_> {
         {
             event[name] = value;
         }
+        if let Record::Log(Log { session: Some(session), .. }) = &entry.record {
+            event["session"] = self.masker.name(session).into();
+        }
         if let Some(message) = message {
             event["sha256"] = json!(message.sha256);
             // An index gives a field one type, and an id has two.
             if let Some(id) = &message.id {
-                event["id"] = self.masker.excerpt(id.text().as_bytes(), EXCERPT).into();
+                event["id"] = self.masker.start(&*id.text(), EXCERPT).into();
             }
             if !message.locations.is_empty() {
                 event["locations"] = json!(message.locations[..message.locations.len().min(16)]);

@@ -172,11 +172,12 @@ impl Analyser for Report<'_> {
 
     fn begin(&mut self, from: &Provenance) -> anyhow::Result<()> {
         self.rows.begin(from);
+        self.stats.begin(from)?;
         self.checker.begin(from)
     }
 
     fn record(&mut self, from: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
-        self.rows.record(entry, step.call);
+        self.rows.record(from, entry, step.call);
         self.checker.record(from, entry, step)
     }
 
@@ -195,7 +196,7 @@ impl Analyser for Report<'_> {
         self.rows.call(&call);
         // Beside a capture, memory holds the same calls again.
         if !(call.from_memory && self.has_live) {
-            self.stats.add(from, &call);
+            self.stats.call(from, call.clone())?;
         }
         self.checker.call(from, call)
     }

@@ -2,8 +2,8 @@
 
 /**
  * @typedef {{input: string, seq: number}} Citation
- * @typedef {{seq: number, label: string, text: string, gist?: string, cut_from?: number, note?: string}} Part
- * @typedef {{input: number, seq: number, end?: number, time?: number, took?: number, session?: string, id?: string,
+ * @typedef {{seq: number, file?: string, label: string, text: string, gist?: string, cut_from?: number, note?: string}} Part
+ * @typedef {{input: number, end?: Citation, time?: number, took?: number, session?: string, id?: string,
  *   title: string, outcome: string, parts: Part[]}} Row
  * @typedef {{input: number, session: string, transport: string, client: string, server: string, revision: string,
  *   calls: number, failed: number, unanswered: number}} Session
@@ -28,7 +28,7 @@ const FILTERS = ["search", "session", "title", "outcome", "slower"];
 /** @type {Record<string, string[]>} */
 const TONES = {
   good: ["ok", "complete", "verified", "confirmed"],
-  bad: ["error", "tool_error", "http_error", "malformed", "stray", "high", "conflict", "mismatch"],
+  bad: ["error", "tool_error", "http_error", "malformed", "stray", "start_failure", "high", "conflict", "mismatch"],
   warn: ["unanswered", "cancelled", "noise", "fragment", "gap", "medium", "partial", "unsealed", "memory_only"],
 };
 
@@ -68,7 +68,7 @@ const clock = (time) => new Date(time).toISOString().slice(11, 23);
 const duration = (ms) =>
   ms == null ? "" : ms < 1000 ? `${Number(ms.toPrecision(3))} ms` : `${(ms / 1000).toFixed(1)} s`;
 /** Every input has its own `s1`. @type {(row: {input: number, session?: string}) => string} */
-const sessionOf = (row) => (data.inputs.length > 1 ? `${row.input + 1}:` : "") + (row.session ?? "-");
+const sessionOf = (row) => (data.inputs.length > 1 ? `${fileNumbers.get(data.inputs[row.input])}:` : "") + (row.session ?? "-");
 
 /** A heading that starts with `>` is of numbers. @type {(headings: string[], rows: Content[][]) => HTMLElement} */
 function table(headings, rows) {
@@ -95,18 +95,20 @@ function link(text, follow) {
   return anchor;
 }
 
-/** The row that holds each record, by input and `seq`. @type {Map<number, Row>[]} */
-const rowOf = data.inputs.map(() => new Map());
+/** The row that holds each record, by file and `seq`. @type {Map<string, Map<number, Row>>} */
+const rowOf = new Map(data.scope.inputs.map(({ input }) => [input, new Map()]));
 for (const row of data.rows) {
-  for (const seq of [row.end ?? row.seq, ...row.parts.map((part) => part.seq)]) rowOf[row.input].set(seq, row);
+  if (row.end && !rowOf.get(row.end.input)?.has(row.end.seq)) rowOf.get(row.end.input)?.set(row.end.seq, row);
+  for (const { file, seq } of row.parts) rowOf.get(file ?? data.inputs[row.input])?.set(seq, row);
 }
+/** Files are numbered as Coverage lists them. A rotated capture has several. */
+const fileNumbers = new Map(data.scope.inputs.map(({ input }, at) => [input, at + 1]));
 
 /** @type {(evidence: Citation[]) => HTMLElement} */
 function citations(evidence) {
   const links = evidence.slice(0, 8).map(({ input, seq }) => {
-    const index = data.inputs.indexOf(input);
-    const row = rowOf[index]?.get(seq);
-    const text = data.inputs.length > 1 ? `${index + 1}:${seq}` : `seq ${seq}`;
+    const row = rowOf.get(input)?.get(seq);
+    const text = fileNumbers.size > 1 ? `${fileNumbers.get(input)}:${seq}` : `seq ${seq}`;
     return row ? link(text, () => reveal(row, seq)) : element("span", "cite quiet", text);
   });
   return element("span", "", ...links);
@@ -191,11 +193,11 @@ function indent(text) {
 }
 
 /** @type {(part: Part, cited: boolean) => HTMLElement} */
-function showPart({ seq, label, text, cut_from, note }, cited) {
+function showPart({ seq, file, label, text, cut_from, note }, cited) {
   const cut = cut_from ? `; shortened from ${number(cut_from)} bytes, whole with mcptrace show --seq ${seq}` : "";
   const isMessage = ["request", "notification", "response", "error"].includes(label);
   return element("div", cited ? "part cited" : "part",
-    element("p", "quiet", `${label}, seq ${seq}${cut} `, element("span", "warn", note ?? "")),
+    element("p", "quiet", `${label}, seq ${seq}${file ? ` of ${file}` : ""}${cut} `, element("span", "warn", note ?? "")),
     element("pre", "", isMessage ? indent(text) : text));
 }
 
@@ -304,7 +306,7 @@ function drawTimeline() {
     const lane = timed.filter(({ row }) => laneOf.get(row.title) === Math.floor(offsetY / step));
     if (!lane.length) return;
     const { row } = lane.reduce((best, call) => (distance(call) < distance(best) ? call : best));
-    reveal(row, row.seq);
+    reveal(row, row.parts[0]?.seq ?? 0);
   };
 }
 

@@ -7,16 +7,20 @@ use foldhash::HashMap;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::analysis::calls::{Call, Outcome, time_of};
+use crate::analysis::calls::{Call, Outcome};
+use crate::analysis::envelope::Citation;
 use crate::analysis::faults::explain;
+use crate::analysis::logs;
+use crate::analysis::masked::{Masked, masked};
 use crate::analysis::provenance::Provenance;
+use crate::analysis::roster::Server;
 use crate::analysis::secrets::Masker;
 use crate::analysis::show::{captured, gist};
 use crate::evidence::activity::Activity;
 use crate::evidence::memory::Location;
-use crate::evidence::{End, Entry, Record, Session, SessionId, Time};
-use crate::output::activity::Lines;
-use crate::output::text::count;
+use crate::evidence::{End, Entry, Message, Record, Session, SessionId, Time};
+use crate::output::activity;
+use crate::output::text::{self, Counted, count};
 
 /// The characters kept of a message: many until [`TEXT_BUDGET`] is spent, then few.
 const LONG: usize = 8_000;
@@ -29,16 +33,18 @@ const MAX_SESSIONS: usize = 500;
 
 /// One record under a row.
 #[skip_serializing_none]
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 struct Part {
     seq: u64,
-    label: String,
-    text: String,
+    /// The file that `seq` counts in, where that is not its capture's first.
+    file: Option<Arc<str>>,
+    label: Masked,
+    text: Masked,
     /// For the part that opens a row: what its one line shows.
-    gist: Option<String>,
+    gist: Option<Masked>,
     /// The bytes of the whole, where `text` is only its start.
     cut_from: Option<usize>,
-    note: Option<String>,
+    note: Option<Masked>,
 }
 
 /// A call, or a record that belongs to none.
@@ -47,15 +53,16 @@ struct Part {
 struct Row {
     /// An index into the inputs.
     input: usize,
+    #[serde(skip)]
     seq: u64,
-    /// The record that ended it, which need not be a message.
-    end: Option<u64>,
+    /// The record that ended it, where that is none of its parts.
+    end: Option<Citation>,
     /// Milliseconds since the epoch, and how many it took or waited.
     time: Option<f64>,
     took: Option<f64>,
-    session: Option<SessionId>,
-    id: Option<String>,
-    title: String,
+    session: Option<Masked>,
+    id: Option<Masked>,
+    title: Masked,
     outcome: &'static str,
     parts: Vec<Part>,
 }
@@ -63,11 +70,11 @@ struct Row {
 #[derive(Default, Serialize)]
 struct SessionRow {
     input: usize,
-    session: SessionId,
-    transport: String,
-    client: String,
-    server: String,
-    revision: String,
+    session: Masked,
+    transport: Masked,
+    client: Masked,
+    server: Masked,
+    revision: Masked,
     calls: u64,
     failed: u64,
     unanswered: u64,
@@ -87,7 +94,7 @@ pub struct Kept {
 pub struct Rows {
     masker: Masker,
     kept: Kept,
-    activity: Lines,
+    from: Provenance,
     /// The parts of open calls, by the call's `seq`.
     open: HashMap<u64, Vec<Part>>,
     sessions: BTreeMap<(usize, SessionId), usize>,
@@ -105,24 +112,53 @@ impl Rows {
 
     pub fn begin(&mut self, from: &Provenance) {
         self.kept.inputs.push(from.name().clone());
-        self.activity = Lines::default();
+        self.from = from.clone();
     }
 
     fn input(&self) -> usize {
         self.kept.inputs.len() - 1
     }
 
-    fn word(&self, text: &str) -> String {
-        self.masker.excerpt(text.as_bytes(), 64)
+    fn word(&self, text: &str) -> Masked {
+        self.masker.name(text)
     }
 
-    pub fn record(&mut self, entry: &Entry, call: Option<&Call>) {
+    /// Milliseconds since the epoch, by the system's clock.
+    fn time(&self, seq: u64, time: Time) -> f64 {
+        (self.from.wall_time(seq, time).0 / 1000) as f64 / 1e3
+    }
+
+    /// A part that has only its place.
+    fn part_at(&self, seq: u64) -> Part {
+        let Citation { input, seq } = self.from.cite(seq);
+        Part { seq, file: Some(input).filter(|file| file != self.from.name()), ..Part::default() }
+    }
+
+    pub fn record(&mut self, from: &Provenance, entry: &Entry, call: Option<&Call>) {
         let (session, title, part) = match (&entry.record, call) {
+            (Record::ClockStep(step), _) => {
+                self.from = from.clone();
+                let text = masked!("by {seconds:+.3} s", seconds = step.step_ns as f64 / 1e9);
+                (&None, "the system's clock was set", self.sentence(entry, text))
+            }
+            (Record::Log(log), _) => {
+                let text = logs::text(log, self.masker, LONG);
+                (&log.session, "standard error", self.sentence(entry, text))
+            }
+            (Record::StartFailure(failure), _) => {
+                let text = Server::never_started(failure, self.masker).sentence();
+                (&None, "a server that did not start", self.sentence(entry, text))
+            }
+            (Record::HttpError(page), _) => {
+                (&page.session, "an HTTP error page", self.part(entry, "error page"))
+            }
             (Record::Message(message), Some(call)) => {
                 self.kept.messages += 1;
-                let faults = message.faults.iter().map(|fault| format!("It {}.", explain(fault)));
-                let notes: Vec<_> = faults.chain(copies(&message.locations)).collect();
-                let note = Some(notes.join(" ")).filter(|note| !note.is_empty());
+                let faults =
+                    message.faults.iter().map(|fault| masked!("It {what}.", what = explain(fault)));
+                let notes = faults.chain(copies(&message.locations, self.masker));
+                let notes = notes.chain(self.crossing(message, call));
+                let note = Some(Masked::join(notes, " ")).filter(|note| !note.is_empty());
                 return self
                     .attach(call.seq, Part { note, ..self.part(entry, message.kind.as_str()) });
             }
@@ -133,35 +169,60 @@ impl Rows {
             (Record::Fragment(piece), _) => (
                 &piece.session,
                 "a piece of a message",
-                Part { note: copies(&piece.locations), ..self.part(entry, "fragment") },
+                Part {
+                    note: copies(&piece.locations, self.masker),
+                    ..self.part(entry, "fragment")
+                },
             ),
             (Record::Gap(gap), _) => {
                 self.kept.gaps += 1;
                 self.kept.lost_bytes = self.kept.lost_bytes.saturating_add(gap.bytes.unwrap_or(0));
-                let text = self.masker.excerpt(gap.detail.as_bytes(), LONG);
-                (
-                    &gap.session,
-                    gap.reason.as_str(),
-                    Part { gist: Some(text.clone()), text, ..self.part(entry, "gap") },
-                )
+                let text = self.masker.start(&gap.detail, LONG);
+                (&gap.session, gap.reason.as_str(), self.sentence(entry, text))
             }
             _ => return,
         };
         let row = Row {
             seq: entry.seq,
-            time: time_of(&entry.record).map(milliseconds),
-            session: session.clone(),
+            time: entry.record.time().map(|time| self.time(entry.seq, time)),
+            session: session.as_deref().map(|session| self.word(session)),
             title: self.word(title),
             outcome: entry.record.tag(),
             parts: vec![part],
             ..Row::default()
         };
-        self.keep(row, true);
+        self.keep(row, !matches!(entry.record, Record::Log(_)));
+    }
+
+    /// The other side of a call that crossed a bridge or proxy.
+    fn crossing(&self, message: &Message, call: &Call) -> Option<Masked> {
+        let side = message.forwards.as_deref().or(call.inner.as_ref().map(|inner| &inner.first))?;
+        let (session, id) = (self.word(&side.session), self.word(side.id.token()));
+        Some(match call.time_between().map(text::duration) {
+            Some(between) => {
+                masked!(
+                    "It was passed on as {session} #{id}, with {between} in between.",
+                    session,
+                    id,
+                    between
+                )
+            }
+            None => message
+                .forwards
+                .as_ref()
+                .map(|_| masked!("It passes on {session} #{id}.", session, id))?,
+        })
+    }
+
+    /// The part of a record that one line describes.
+    fn sentence(&self, entry: &Entry, text: Masked) -> Part {
+        let (label, gist) = (entry.record.tag().into(), Some(text.shortened(SHORT)));
+        Part { label, gist, text, ..self.part_at(entry.seq) }
     }
 
     fn part(&self, entry: &Entry, label: &str) -> Part {
         let bytes = captured(&entry.record).unwrap_or_default();
-        let text = self.masker.excerpt(bytes, if self.text < TEXT_BUDGET { LONG } else { SHORT });
+        let text = self.masker.start(bytes, if self.text < TEXT_BUDGET { LONG } else { SHORT });
         let gist = match &entry.record {
             Record::Message(message) if message.kind.is_reply() && message.locations.is_empty() => {
                 None
@@ -169,10 +230,10 @@ impl Rows {
             Record::Message(message) => gist(message),
             _ => Some(bytes),
         };
-        let gist = gist.map(|gist| self.masker.excerpt(gist, 100));
+        let gist = gist.map(|gist| self.masker.start(gist, 100));
         let cut_from =
             Some(bytes.len()).filter(|_| text.ends_with('…') && !bytes.ends_with("…".as_bytes()));
-        Part { seq: entry.seq, label: label.into(), text, gist, cut_from, note: None }
+        Part { label: self.word(label), text, gist, cut_from, ..self.part_at(entry.seq) }
     }
 
     fn attach(&mut self, call: u64, part: Part) {
@@ -186,36 +247,29 @@ impl Rows {
     }
 
     pub fn activity(&mut self, seq: u64, activity: &Activity, calls: &[&Call]) {
-        let Some(line) = self.activity.describe(activity, !calls.is_empty(), self.masker) else {
+        let Some(line) = activity::describe(activity, !calls.is_empty(), self.masker) else {
             return;
         };
-        let part = |note| Part {
-            seq,
-            label: "activity".into(),
-            text: line.text.clone(),
-            note,
-            ..Part::default()
-        };
+        let part = Part { label: "activity".into(), text: line.text, ..self.part_at(seq) };
         let note = (calls.len() > 1).then(|| {
-            format!("{} calls were open, and any of them may have caused this.", calls.len())
+            masked!(
+                "{count} calls were open, and any of them may have caused this.",
+                count = calls.len()
+            )
         });
-        calls.iter().take(16).for_each(|call| self.attach(call.seq, part(note.clone())));
-        if calls.is_empty() {
-            let (time, title) = (
-                Some(milliseconds(activity.time)),
-                format!("process {}, outside any call", activity.pid),
-            );
-            self.keep(
-                Row {
-                    seq,
-                    time,
-                    title,
-                    outcome: "activity",
-                    parts: vec![Part { gist: Some(line.text.clone()), ..part(None) }],
-                    ..Row::default()
-                },
-                line.failed,
-            );
+        for call in calls.iter().take(16) {
+            self.attach(call.seq, Part { note: note.clone(), ..part.clone() });
+        }
+        if calls.is_empty() && line.stands_out {
+            let row = Row {
+                seq,
+                time: Some(self.time(seq, activity.time)),
+                title: masked!("process {pid}, outside any call", pid = activity.pid),
+                outcome: "activity",
+                parts: vec![Part { gist: Some(part.text.clone()), ..part }],
+                ..Row::default()
+            };
+            self.keep(row, line.failed);
         }
     }
 
@@ -227,10 +281,7 @@ impl Rows {
                 .and_then(|reply| self.open.remove(&reply))
                 .unwrap_or_default(),
         );
-        let (failed, unanswered) = (
-            call.outcome.is_some_and(Outcome::is_failure),
-            call.outcome == Some(Outcome::Unanswered),
-        );
+        let (failed, unanswered) = (call.has_failed(), call.outcome == Some(Outcome::Unanswered));
         let place = call
             .session
             .clone()
@@ -241,13 +292,14 @@ impl Rows {
             session.failed += u64::from(failed);
             session.unanswered += u64::from(unanswered);
         }
+        let is_own_reply = call.task.is_none() && call.outcome == Some(Outcome::Ok);
         let stray = call.method.is_none() && !call.from_memory;
         let row = Row {
             seq: call.seq,
-            end,
-            time: call.time.map(milliseconds),
+            end: end.filter(|_| !is_own_reply).map(|end| self.from.cite(end)),
+            time: call.time.map(|time| self.time(call.seq, time)),
             took: call.latency().or(call.waited).map(|took| took.as_micros() as f64 / 1e3),
-            session: call.session.clone(),
+            session: call.session.as_deref().map(|session| self.word(session)),
             id: call.id.as_ref().map(|id| self.word(id.token())),
             title: call.title(self.masker),
             outcome: if stray {
@@ -280,24 +332,26 @@ impl Rows {
             self.sessions.insert(key.clone(), self.kept.sessions.len());
             self.kept.sessions.push(SessionRow {
                 input: key.0,
-                session: key.1.clone(),
+                session: self.masker.name(&key.1),
                 ..SessionRow::default()
             });
         }
         let (client, server) = (self.end(&session.client), self.end(&session.server));
         let revision = self.word(session.revision.as_deref().unwrap_or_default());
-        let transport = session.transport.as_ref().map_or("", |transport| transport.as_str());
+        let transport =
+            self.word(session.transport.as_ref().map_or("", |transport| transport.as_str()));
         let row = &mut self.kept.sessions[self.sessions[&key]];
         (row.client, row.server, row.revision) = (client, server, revision);
-        row.transport = format!("{transport}{}", if session.tls { "+tls" } else { "" });
+        row.transport =
+            masked!("{transport}{tls}", transport, tls = if session.tls { "+tls" } else { "" });
     }
 
-    fn end(&self, end: &End) -> String {
+    fn end(&self, end: &End) -> Masked {
         let process = end.pid.map(|pid| {
             format!("{}[{pid}]", end.program.as_deref().or(end.comm.as_deref()).unwrap_or("pid"))
         });
         let words = [&end.name, &end.version, &process, &end.address].into_iter().flatten();
-        words.map(|word| self.word(word)).collect::<Vec<_>>().join(" ")
+        Masked::join(words.map(|word| self.word(word)), " ")
     }
 
     /// What the page holds, and sentences on what it does not.
@@ -317,19 +371,19 @@ impl Rows {
     }
 }
 
-fn milliseconds(time: Time) -> f64 {
-    (time.0 / 1000) as f64 / 1e3
-}
-
 /// Where the first copy in memory is.
-fn copies(locations: &[Location]) -> Option<String> {
+fn copies(locations: &[Location], masker: Masker) -> Option<Masked> {
     let first = locations.first()?;
     let facts = [
-        first.pid.map(|pid| format!("pid {pid}")),
-        first.virtual_address.map(|address| format!("address {address}")),
-        first.file_offset.map(|offset| format!("file offset {offset}")),
-        Some(first.encoding.to_string()),
+        first.pid.map(|pid| masked!("pid {pid}", pid)),
+        first.virtual_address.map(|address| masked!("address {address}", address)),
+        first.file_offset.map(|offset| masked!("file offset {offset}", offset)),
+        Some(masker.name(first.encoding.as_str())),
     ];
-    let facts = facts.into_iter().flatten().collect::<Vec<_>>().join(", ");
-    Some(format!("In memory at {}, first: {facts}.", count(locations.len() as u64, "place")))
+    let (places, facts) = (Counted(locations.len() as u64, "place"), facts.into_iter().flatten());
+    Some(masked!(
+        "In memory at {places}, first: {facts}.",
+        places,
+        facts = Masked::join(facts, ", ")
+    ))
 }

@@ -1,70 +1,71 @@
-//! The last lines of a transcript: what was seen, and what was not.
+//! The last lines of a transcript: each server, what was seen and what was not, and what is wrong.
 
-use std::collections::BTreeMap;
+use std::io::{self, Write};
 
-use super::Renderer;
-use super::pen::Tone;
+use super::pen::{Lead, Tone};
+use super::renderer::{Renderer, Totals};
 use crate::analysis::calls::{Call, Outcome};
-use crate::evidence::{Count, Coverage, GapReason, Source, Summary};
-use crate::output::text::{self, count};
+use crate::analysis::findings::{Finding, Level};
+use crate::analysis::masked::{Masked, masked};
+use crate::analysis::roster::{Roster, Server, State};
+use crate::evidence::{Count, GapReason, Source, Summary, Time};
+use crate::output::table::Table;
+use crate::output::text::{self, Counted};
 
-#[derive(Default)]
-pub struct Totals {
-    pub source: Option<Source>,
-    pub messages: u64,
-    pub noise: u64,
-    pub fragments: u64,
-    pub reconstructions: u64,
-    pub lost: u64,
-    pub coverage: Coverage,
-    outcomes: BTreeMap<Outcome, u64>,
-    pairs_in_memory: u64,
-}
+/// The healthy servers that are listed. Those in trouble have as many lines again.
+const MAX_SERVERS: usize = 25;
+/// The causes that the last lines spell out.
+const MAX_CAUSES: usize = 20;
 
 impl Totals {
-    pub fn count(&mut self, call: &Call) {
+    pub fn count(&mut self, call: &Call, once_for_both_sides: bool) {
         let outcome = match call.outcome.filter(|_| call.is_request()) {
+            Some(_) if once_for_both_sides && call.outer.is_some() => return,
             Some(Outcome::ToolError | Outcome::HttpError) => Outcome::Error,
             Some(outcome) => outcome,
             None => return,
         };
         *self.outcomes.entry(outcome).or_default() += 1;
+        self.passed_on += u64::from(once_for_both_sides && call.inner.is_some());
         self.pairs_in_memory += u64::from(call.from_memory && call.ending.is_some());
     }
 
-    fn of_capture(&self, muted: u64) -> String {
+    fn of_capture(&self, muted: u64) -> Masked {
         let word = |outcome: Outcome| match outcome {
             Outcome::Error => "failed",
             Outcome::InputRequired => "awaiting input",
             other => other.as_str(),
         };
-        let outcomes: Vec<_> =
-            self.outcomes.iter().map(|(outcome, n)| format!("{n} {}", word(*outcome))).collect();
-        let colon = if outcomes.is_empty() { "" } else { ": " };
-        let mut line = format!(
-            "{}{colon}{}. ",
-            count(self.outcomes.values().sum(), "call"),
-            outcomes.join(", ")
+        let outcomes = self
+            .outcomes
+            .iter()
+            .map(|(outcome, n)| masked!("{n} {word}", n, word = word(*outcome)));
+        let mut line = masked!(
+            "{calls}{colon}{outcomes}. ",
+            calls = Counted(self.outcomes.values().sum(), "call"),
+            colon = if self.outcomes.is_empty() { "" } else { ": " },
+            outcomes = Masked::join(outcomes, ", "),
         );
         for (number, noun, rest) in [
+            (self.passed_on, "call", " crossed a bridge or proxy"),
             (self.noise, "piece", " of noise"),
             (self.fragments, "fragment", ""),
             (muted, "stream", " muted as not MCP"),
         ] {
             if number > 0 {
-                line += &format!("{}{rest}. ", count(number, noun));
+                line.push(masked!("{counted}{rest}. ", counted = Counted(number, noun), rest));
             }
         }
-        line + &count(self.lost, "byte") + " lost."
+        masked!("{line}{lost} lost.", line, lost = Counted(self.lost, "byte"))
     }
 
-    fn of_memory(&self) -> String {
-        format!(
-            "{}, {} by id; {}, {} of them reconstructed. Bytes in memory do not prove that a message was sent.",
-            count(self.messages, "message"),
-            count(self.pairs_in_memory, "pair"),
-            count(self.fragments, "fragment"),
-            self.reconstructions,
+    fn of_memory(&self) -> Masked {
+        masked!(
+            "{messages}, {pairs} by id; {fragments}, {reconstructed} of them reconstructed. Bytes in memory do not prove that a message was sent.",
+            messages = Counted(self.messages, "message"),
+            pairs = Counted(self.pairs_in_memory, "pair"),
+            fragments = Counted(self.fragments, "fragment"),
+            reconstructed = self.reconstructions,
         )
     }
 }
@@ -72,22 +73,114 @@ impl Totals {
 impl Renderer {
     pub(super) fn close(&mut self, summary: Option<&Summary>) {
         self.show_pieces();
+        if let folded @ 1.. = std::mem::take(&mut self.folds).total {
+            let line = masked!(
+                "{folded} of start-up, searches and work outside calls folded; \"mcptrace diagnose\" lists all activity.",
+                folded = Counted(folded, "line")
+            );
+            self.pen.plain(Tone::Quiet, &line);
+        }
+        if let Some(roster) = &mut self.roster {
+            let servers = std::mem::replace(roster, Roster::new(self.masker)).finish();
+            self.servers(servers);
+        }
         let mut totals = std::mem::take(&mut self.totals);
-        let muted = summary.and_then(|summary| summary.counts.get(&Count::MutedStreams).copied());
         let line = match totals.source {
             Some(Source::Dump) => totals.of_memory(),
-            _ => totals.of_capture(muted.unwrap_or(0)),
+            _ => totals.of_capture(summary.map_or(0, |summary| summary.count(Count::MutedStreams))),
         };
-        self.pen.plain(Tone::Heading, format_args!("{line}"));
+        self.pen.plain(Tone::Heading, &line);
         match summary {
             Some(summary) => totals.coverage.merge(&summary.coverage),
             None => totals.coverage.add(GapReason::Unsealed),
         }
         if !totals.coverage.is_complete() {
-            self.pen.plain(
-                Tone::Warning,
-                format_args!("Coverage is {}.", text::coverage(&totals.coverage)),
+            let coverage = self.masker.whole(text::coverage(&totals.coverage));
+            self.pen.plain(Tone::Warning, &masked!("Coverage is {coverage}.", coverage));
+        }
+        for detail in totals.blind_spots.into_values() {
+            self.pen.plain(Tone::Warning, &masked!("Not seen: {detail}", detail));
+        }
+    }
+
+    /// A line for each server. Those in trouble come last, where they are read first.
+    fn servers(&mut self, servers: Vec<Server>) {
+        let total = servers.len();
+        let (mut healthy, mut troubled): (Vec<_>, Vec<_>) =
+            servers.into_iter().partition(|server| server.state <= State::Connected);
+        healthy.truncate(MAX_SERVERS);
+        troubled.truncate(MAX_SERVERS);
+        let mut tones = vec![Tone::Heading];
+        let mut table = Table::new(["SERVER", "STATE", ">CALLS", ">FAILED", "COMMAND OR URL"]);
+        for (servers, tone) in [(healthy, Tone::Good), (troubled, Tone::Bad)] {
+            for Server { mut name, place, state, sessions, calls, failures } in servers {
+                if sessions > 1 {
+                    name.push(masked!(" ({sessions} sessions)", sessions));
+                }
+                tones.push(if failures > 0 && tone == Tone::Good { Tone::Warning } else { tone });
+                table.row([name, state.describe(), Masked::of(calls), Masked::of(failures), place]);
+            }
+        }
+        let more = total - (tones.len() - 1);
+        for (line, tone) in table.lines().zip(tones).filter(|_| total > 0) {
+            self.pen.plain(tone, &line);
+        }
+        if more > 0 {
+            let line = masked!(
+                "and {more} more; \"mcptrace stats --group-by server\" lists them all",
+                more
             );
+            self.pen.plain(Tone::Quiet, &line);
+        }
+    }
+
+    /// The line of a finding that has just become certain.
+    pub(super) fn finding(&mut self, time: Option<Time>, finding: &Finding) {
+        let body = masked!(
+            "{severity} {rule}: {summary}",
+            severity = Masked::of(finding.severity.as_str()).edited(str::to_uppercase),
+            rule = finding.rule.as_str(),
+            summary = self.masker.whole(&finding.summary),
+        );
+        let lead = Lead { time, session: finding.session.as_deref(), ..Lead::default() };
+        let tone = if finding.severity == Level::High { Tone::Bad } else { Tone::Warning };
+        self.pen.line(lead, "=>", tone, &body);
+    }
+
+    /// Says what is wrong and what to do. `findings` has each cause before its symptoms.
+    pub(super) fn conclude(
+        &self,
+        mut findings: Vec<Finding>,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let mut shown = Vec::new();
+        let mut left_out = 0;
+        findings.retain(|finding| match finding.caused_by {
+            Some(cause) => shown.contains(&cause),
+            // Such as a call that was in flight when the capture was stopped.
+            None if finding.severity == Level::Low && finding.confidence == Level::Low => false,
+            None if shown.len() == MAX_CAUSES => {
+                left_out += 1;
+                false
+            }
+            None => {
+                shown.push(finding.id);
+                true
+            }
+        });
+        if findings.is_empty() {
+            return Ok(());
+        }
+        // The transcript has no record numbers, and there may be no file.
+        findings.iter_mut().for_each(|finding| finding.evidence.clear());
+        writeln!(out)?;
+        crate::output::findings::entries(&findings, self.color, out)?;
+        match left_out {
+            0 => Ok(()),
+            more => writeln!(
+                out,
+                "{more} more; keep the evidence with -o, and run \"mcptrace check\" on it."
+            ),
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Renderer;
-use super::messages::EXCERPT;
 use super::pen::{Lead, Tone};
+use super::renderer::Renderer;
 use crate::analysis::calls::{Call, Outcome};
+use crate::analysis::masked::{Masked, masked};
 use crate::analysis::show::gist;
 use crate::evidence::memory::{Location, Region};
 use crate::evidence::{Fragment, Header, Message};
@@ -14,20 +14,18 @@ use crate::output::text;
 /// Pieces wait for the end, to stand apart from whole messages. Past this many they are shown in between.
 const MAX_HELD: usize = 20_000;
 
-/// The `seq` and the line of each piece that is yet to be shown.
-#[derive(Default)]
-pub struct Pieces {
-    fragments: Vec<(u64, String)>,
-    reconstructions: Vec<(u64, String)>,
-}
-
 impl Renderer {
     pub(super) fn images(&mut self, header: &Header) {
         self.totals.source = Some(header.source.clone());
         for image in &header.inputs {
-            let size = image.size.map(|size| format!(", {}", text::size(size))).unwrap_or_default();
-            self.pen
-                .plain(Tone::Heading, format_args!("{}  {}{size}", image.path, image.container));
+            let (path, container) =
+                (self.masker.whole(&image.path), self.masker.name(image.container.as_str()));
+            let mut line = masked!("{path}  {container}", path, container);
+            image
+                .size
+                .iter()
+                .for_each(|size| line.push(masked!(", {size}", size = text::size(*size))));
+            self.pen.plain(Tone::Heading, &line);
         }
     }
 
@@ -37,88 +35,70 @@ impl Renderer {
             false => (Tone::Request, self.request(message, call)),
         };
         if let Some(gist) = gist(message).filter(|_| call.outcome == Some(Outcome::Ok)) {
-            body.extend([" ", &self.masker.excerpt(gist, EXCERPT)]);
+            body.push(masked!(" {gist}", gist = self.excerpt(gist)));
         }
-        let id = message
-            .id
-            .as_ref()
-            .map(|id| format!("#{:<2} ", self.name(id.token())))
-            .unwrap_or_default();
-        let line = self.placed(&message.locations, &(id + &body));
-        self.pen.line(Lead { seq: Some(seq), ..Lead::default() }, "", tone, format_args!("{line}"));
+        if let Some(id) = &message.id {
+            body = masked!("#{id:<2} {body}", id = self.masker.name(id.token()), body);
+        }
+        let line = self.placed(&message.locations, body);
+        self.pen.line(Lead { seq: Some(seq), ..Lead::default() }, "", tone, &line);
     }
 
     pub(super) fn piece_in_memory(&mut self, seq: u64, fragment: &Fragment) {
         self.totals.fragments += 1;
         if let Some(whole) = &fragment.reconstruction {
             self.totals.reconstructions += 1;
-            let line =
-                self.placed(&fragment.locations, &self.masker.excerpt(whole.as_bytes(), EXCERPT));
-            self.pieces.reconstructions.push((seq, line));
+            self.reconstructions.push((seq, self.placed(&fragment.locations, self.excerpt(whole))));
         } else {
-            self.pieces
-                .fragments
-                .push((seq, self.placed(&fragment.locations, &self.piece(fragment))));
+            self.fragments.push((seq, self.placed(&fragment.locations, self.piece(fragment))));
         }
-        if self.pieces.fragments.len() + self.pieces.reconstructions.len() >= MAX_HELD {
+        if self.fragments.len() + self.reconstructions.len() >= MAX_HELD {
             self.show_pieces();
-            self.pen.plain(Tone::Heading, format_args!("Whole messages:"));
+            self.pen.plain(Tone::Heading, &"Whole messages:".into());
         }
     }
 
     pub(super) fn show_pieces(&mut self) {
-        let Pieces { fragments, reconstructions } = std::mem::take(&mut self.pieces);
         for (heading, lines) in [
-            ("Fragments, which are not whole messages:", fragments),
+            ("Fragments, which are not whole messages:", std::mem::take(&mut self.fragments)),
             (
                 "Fragments with a lost head supplied; each may be a splice that was never sent:",
-                reconstructions,
+                std::mem::take(&mut self.reconstructions),
             ),
         ] {
             if !lines.is_empty() {
-                self.pen.plain(Tone::Heading, format_args!("{heading}"));
+                self.pen.plain(Tone::Heading, &heading.into());
             }
             for (seq, line) in lines {
-                self.pen.line(
-                    Lead { seq: Some(seq), ..Lead::default() },
-                    "",
-                    Tone::Quiet,
-                    format_args!("{line}"),
-                );
+                self.pen.line(Lead { seq: Some(seq), ..Lead::default() }, "", Tone::Quiet, &line);
             }
         }
     }
 
     /// Puts the owner and the address of the first copy before a text, and the rest of what is known after it.
-    fn placed(&self, copies: &[Location], body: &str) -> String {
+    fn placed(&self, copies: &[Location], body: Masked) -> Masked {
         let Some(first) = copies.iter().find(|copy| copy.pid.is_some()).or(copies.first()) else {
-            return body.into();
+            return body;
         };
-        let owner = first.pid.map_or("no owner".into(), |pid| self.process(Some(pid)));
-        let address =
-            first.virtual_address.map(|address| format!(" {address}")).unwrap_or_default();
+        let mut owner = first.pid.map_or("no owner".into(), |pid| self.process(Some(pid)));
+        first.virtual_address.iter().for_each(|address| owner.push(masked!(" {address}", address)));
         let encodings: BTreeSet<_> = copies.iter().map(|copy| copy.encoding.as_str()).collect();
-        let mut facts = vec![encodings.into_iter().collect::<Vec<_>>().join("+")];
+        let mut facts =
+            vec![Masked::join(encodings.iter().map(|name| self.masker.name(name)), "+")];
+        let region = first.region.as_ref();
+        let region = region.filter(|region| !matches!(region, Region::Process | Region::Unknown));
         facts.extend(
-            first
-                .region
-                .as_ref()
-                .filter(|region| !matches!(region, Region::Process | Region::Unknown))
-                .map(|region| format!("{region} memory")),
+            region.map(|kind| masked!("{kind} memory", kind = self.masker.name(kind.as_str()))),
         );
         let is_doubtful = copies.iter().all(|copy| copy.maybe_spliced == Some(true));
         facts.extend(is_doubtful.then(|| "may be a splice of two pages".into()));
-        facts.extend(first.physical_address.map(|address| format!("physical {address}")));
-        facts.extend(first.file_offset.map(|offset| format!("offset {offset}")));
-        facts.extend((copies.len() > 1).then(|| format!("{} copies", copies.len())));
-        let others: BTreeSet<_> = copies
-            .iter()
-            .filter_map(|copy| copy.pid)
-            .filter(|&pid| Some(pid) != first.pid)
-            .collect();
-        facts.extend(
-            others.into_iter().take(4).map(|pid| format!("also in {}", self.process(Some(pid)))),
-        );
-        format!("{owner}{address}  {body}  [{}]", facts.join(", "))
+        facts.extend(first.physical_address.map(|address| masked!("physical {address}", address)));
+        facts.extend(first.file_offset.map(|offset| masked!("offset {offset}", offset)));
+        facts.extend((copies.len() > 1).then(|| masked!("{count} copies", count = copies.len())));
+        let others =
+            copies.iter().filter_map(|copy| copy.pid).filter(|&pid| Some(pid) != first.pid);
+        let also = |pid| masked!("also in {process}", process = self.process(Some(pid)));
+        facts.extend(BTreeSet::from_iter(others).into_iter().take(4).map(also));
+        masked!("{owner}  {body}  [{facts}]", owner, body, facts = Masked::join(facts, ", "))
     }
 }

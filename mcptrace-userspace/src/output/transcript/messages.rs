@@ -1,17 +1,14 @@
 //! The lines of messages and of the calls that they make up.
 
-use super::Renderer;
 use super::pen::{Lead, Tone};
+use super::renderer::Renderer;
 use crate::analysis::calls::{Call, Outcome, Role};
 use crate::analysis::faults::{explain, loses_message};
-use crate::analysis::secrets::readable;
+use crate::analysis::masked::{Masked, masked};
 use crate::analysis::show::gist;
 use crate::evidence::{Direction, Message};
 use crate::output::text;
-use crate::protocol::{Fault, json};
-
-/// The characters of captured text on one line.
-pub const EXCERPT: usize = 120;
+use crate::protocol::{Fault, Id, json};
 
 impl Renderer {
     pub(super) fn message(&mut self, seq: u64, message: &Message, role: Role, call: &Call) {
@@ -30,92 +27,131 @@ impl Renderer {
             _ => (Tone::Quiet, self.request(message, call)),
         };
         if role == Role::Retry {
-            body += " (retry)";
+            body.push(" (retry)");
         }
-        if !message.hops.is_empty() {
-            let relays: Vec<_> =
-                message.hops.iter().take(8).map(|&pid| self.process(Some(pid))).collect();
-            body = format!("{body} (via {})", relays.join(", "));
-        }
+        self.add_route(&mut body, message, call);
         let arrow = match message.direction {
             Some(Direction::ToServer) => "->",
             Some(Direction::ToClient) => "<-",
             _ => "<>",
         };
-        self.pen.line(lead, arrow, tone, format_args!("{body}"));
+        self.pen.line(lead, arrow, tone, &body);
         self.faults(lead, message);
         if let Some(remark) = remark(role, message) {
             let tone = if role == Role::Orphan { Tone::Bad } else { Tone::Warning };
-            self.pen.line(lead, "!!", tone, format_args!("{remark}"));
+            self.pen.line(lead, "!!", tone, &remark.into());
         }
     }
 
-    /// A name that the traffic chose.
-    pub(super) fn name(&self, name: &str) -> String {
-        self.masker.excerpt(name.as_bytes(), 64)
-    }
-
-    /// Such as `tools/call read_file`.
-    pub(super) fn title(&self, call: &Call) -> String {
-        call.title(self.masker)
-    }
-
-    pub(super) fn request(&self, message: &Message, call: &Call) -> String {
-        let mut body = self.title(call);
-        if let Some(gist) = gist(message) {
-            body.extend([" ", &self.masker.excerpt(gist, EXCERPT)]);
+    /// Adds the relays that a message went through, and the other side of a call that crossed a bridge.
+    fn add_route(&self, body: &mut Masked, message: &Message, call: &Call) {
+        if !message.hops.is_empty() {
+            let relays = message.hops.iter().take(8).map(|&pid| self.process(Some(pid)));
+            body.push(masked!(" (via {relays})", relays = Masked::join(relays, ", ")));
         }
-        body
+        if let Some(outer) = &message.forwards {
+            body.push(masked!(
+                " (passes on {outer})",
+                outer = self.reference(&outer.session, &outer.id)
+            ));
+        }
+        if let Some((inner, between)) = call.inner.as_ref().zip(call.time_between()) {
+            let mut sides = self.reference(&inner.first.session, &inner.first.id);
+            if inner.count > 1 {
+                sides.push(masked!(" and {more} more", more = inner.count - 1));
+            }
+            body.push(masked!(
+                " ({inside} in {sides}, {between} in between)",
+                inside = text::duration(inner.time_open),
+                sides,
+                between = text::duration(between),
+            ));
+        }
     }
 
-    pub(super) fn reply(&self, message: &Message, call: &Call) -> (Tone, String) {
+    /// Such as `s2 #7`.
+    pub(super) fn reference(&self, session: &str, id: &Id) -> Masked {
+        masked!(
+            "{session} #{id}",
+            session = self.masker.name(session),
+            id = self.masker.name(id.token())
+        )
+    }
+
+    pub(super) fn request(&self, message: &Message, call: &Call) -> Masked {
+        let title = call.title(self.masker);
+        match gist(message) {
+            Some(gist) => masked!("{title} {gist}", title, gist = self.excerpt(gist)),
+            None => title,
+        }
+    }
+
+    pub(super) fn reply(&self, message: &Message, call: &Call) -> (Tone, Masked) {
         let waited = call.time.zip(message.time).filter(|_| call.is_request());
-        let latency = waited.map(|(asked, answered)| text::duration(answered.since(asked)));
-        let (latency, comma) =
-            latency.map_or((String::new(), ""), |time| (format!(" {time}"), ","));
-        let code = call.error_code.map(|code| format!(" {code}")).unwrap_or_default();
-        match call.outcome {
-            None | Some(Outcome::InputRequired) => {
-                (Tone::Warning, format!("input required{latency}"))
-            }
-            Some(Outcome::Ok) => {
-                (Tone::Good, format!("ok{latency}{comma} {}", text::size(message.length)))
-            }
-            Some(Outcome::ToolError) => {
-                (Tone::Bad, format!("TOOL ERROR{latency}{}", self.detail(call)))
-            }
-            Some(Outcome::Fallback) => (
+        let waited = waited.map(|(asked, answered)| text::duration(answered.since(asked)));
+        let size = text::size(message.length);
+        if let (Some(Outcome::Ok), Some(waited)) = (call.outcome, waited) {
+            return (Tone::Good, masked!("ok {waited}, {size}", waited, size));
+        }
+        let took = waited.map(|waited| masked!(" {waited}", waited)).unwrap_or_default();
+        let code = call.error_code.map(|code| masked!(" {code}", code)).unwrap_or_default();
+        let detail = self.detail(call);
+        match (call.outcome, &call.task) {
+            (None, Some(task)) => (
                 Tone::Quiet,
-                format!(
-                    "not supported{latency}; an older server, so a client falls back to initialize"
+                masked!("became task {task}{took}", task = self.masker.name(task), took),
+            ),
+            (None | Some(Outcome::InputRequired), _) => {
+                (Tone::Warning, masked!("input required{took}", took))
+            }
+            (Some(Outcome::Ok), _) => (Tone::Good, masked!("ok {size}", size)),
+            (Some(Outcome::ToolError), _) => {
+                (Tone::Bad, masked!("TOOL ERROR{took}{detail}", took, detail))
+            }
+            (Some(Outcome::Cancelled), _) => {
+                (Tone::Warning, masked!("cancelled{took}{detail}", took, detail))
+            }
+            (Some(Outcome::Fallback), _) => (
+                Tone::Quiet,
+                masked!(
+                    "not supported{took}; an older server, so a client falls back to initialize",
+                    took
                 ),
             ),
-            Some(Outcome::Malformed) => (
+            (Some(Outcome::Malformed), _) => (
                 Tone::Bad,
-                format!("MALFORMED{latency} {}", self.masker.excerpt(message.bytes(), EXCERPT)),
+                masked!("MALFORMED{took} {start}", took, start = self.excerpt(message.bytes())),
             ),
-            _ => (Tone::Bad, format!("ERROR{code}{latency}{}", self.detail(call))),
+            _ if call.may_fall_back => {
+                (Tone::Warning, masked!("refused{code}{took}{detail}", code, took, detail))
+            }
+            _ => (Tone::Bad, masked!("ERROR{code}{took}{detail}", code, took, detail)),
         }
     }
 
-    fn detail(&self, call: &Call) -> String {
-        let quoted =
-            |text: &String| format!(" \"{}\"", self.masker.excerpt(text.as_bytes(), EXCERPT));
+    fn detail(&self, call: &Call) -> Masked {
+        let quoted = |text| masked!(" \"{text}\"", text = self.excerpt(text));
         call.detail.as_ref().map(quoted).unwrap_or_default()
     }
 
-    fn cancellation(&self, call: &Call) -> String {
-        let waited = call.waited.map(|waited| format!(" after {}", text::duration(waited)));
-        format!("cancelled{}{}", waited.unwrap_or_default(), self.detail(call))
+    fn cancellation(&self, call: &Call) -> Masked {
+        let after =
+            call.waited.map(|waited| masked!(" after {waited}", waited = text::duration(waited)));
+        masked!(
+            "cancelled{after}{detail}",
+            after = after.unwrap_or_default(),
+            detail = self.detail(call)
+        )
     }
 
-    fn progress(&self, message: &Message) -> String {
-        let mut body = String::from("progress");
+    fn progress(&self, message: &Message) -> Masked {
+        let mut body = Masked::from("progress");
         for (before, name) in [(" ", "progress"), ("/", "total"), (" ", "message")] {
             if let Some(value) =
                 json::get(message.bytes(), &["params", name]).filter(|value| *value != b"null")
             {
-                body.extend([before, &self.masker.excerpt(value, EXCERPT)]);
+                body.push(before);
+                body.push(self.excerpt(value));
             }
         }
         body
@@ -125,49 +161,81 @@ impl Renderer {
         for fault in &message.faults {
             let noun = if message.kind.is_reply() { "reply" } else { message.kind.as_str() };
             let tone = if loses_message(fault) { Tone::Bad } else { Tone::Warning };
+            let mut body =
+                masked!("{noun} {what}", noun = self.masker.name(noun), what = explain(fault));
             let place = match fault {
                 Fault::InvalidUtf8 | Fault::LoneSurrogate => self.bad_bytes(message.bytes(), fault),
-                Fault::Other(code) => Some(self.name(code)),
+                Fault::Other(code) => Some(self.masker.name(code)),
                 _ => None,
             };
-            let place = place.map(|place| format!(": {place}")).unwrap_or_default();
-            self.pen.line(lead, "!!", tone, format_args!("{noun} {}{place}", explain(fault)));
+            place.into_iter().for_each(|place| body.push(masked!(": {place}", place)));
+            self.pen.line(lead, "!!", tone, &body);
         }
     }
 
     /// The first bytes that are at fault, with where they are. Their neighbours could be part of a secret.
-    fn bad_bytes(&self, bytes: &[u8], fault: &Fault) -> Option<String> {
+    fn bad_bytes(&self, bytes: &[u8], fault: &Fault) -> Option<Masked> {
         let (at, length) = if *fault == Fault::InvalidUtf8 {
             let at = str::from_utf8(bytes).err()?.valid_up_to();
             (at, bytes[at..].iter().take(8).take_while(|byte| !byte.is_ascii()).count())
         } else {
             (lone_surrogate(bytes)?, 6)
         };
-        Some(format!("{} at byte {at}", readable(bytes.get(at..at + length)?)))
+        Some(masked!(
+            "{bytes} at byte {at}",
+            bytes = self.masker.whole(bytes.get(at..at + length)?),
+            at
+        ))
     }
 
-    /// Counts a call, and shows an end that no message showed.
+    /// Counts a call, and shows an end that no message of its own showed.
     pub(super) fn ended(&mut self, call: &Call) {
-        self.totals.count(call);
-        let waited = call.waited.map_or("an unknown time".into(), text::duration);
-        let (tone, body) = match call.outcome {
-            _ if call.from_memory => return,
-            Some(Outcome::Unanswered) if call.ending.is_some() => {
-                (Tone::Bad, format!("unanswered for {waited} when its stream closed"))
-            }
-            Some(Outcome::Unanswered) => {
-                (Tone::Warning, format!("unanswered for {waited} when the capture ended"))
-            }
-            Some(Outcome::Unknown) => {
-                (Tone::Warning, format!("no reply seen in {waited}, but it may have been missed"))
-            }
-            _ => return,
+        self.totals.count(call, self.roster.is_some());
+        self.roster.iter_mut().for_each(|roster| roster.count(call));
+        self.unfold_call(call);
+        let Some((tone, body)) = self.ending(call).filter(|_| !call.from_memory) else { return };
+        let lasted = call.waited.or(call.latency());
+        let time =
+            call.time.zip(lasted).map(|(time, lasted)| time.shifted(lasted.as_nanos() as i64));
+        let body = masked!("{body}: {title}", body, title = call.title(self.masker));
+        self.pen.line(Lead { time, ..Lead::of(call) }, "..", tone, &body);
+    }
+
+    fn ending(&self, call: &Call) -> Option<(Tone, Masked)> {
+        let after = || {
+            let lasted = call.waited.or(call.latency());
+            lasted.map_or("an unknown time".into(), |lasted| Masked::of(text::duration(lasted)))
         };
-        let time = call.time.zip(call.waited).map(|(time, waited)| {
-            crate::evidence::Time(time.0.saturating_add(waited.as_nanos() as i64))
-        });
-        let title = self.title(call);
-        self.pen.line(Lead { time, ..Lead::of(call) }, "..", tone, format_args!("{body}: {title}"));
+        Some(match call.outcome? {
+            Outcome::Fallback if call.may_fall_back => {
+                (Tone::Quiet, "no failure, as the client fell back to an older handshake".into())
+            }
+            Outcome::Unanswered if call.lost_server => {
+                (Tone::Bad, "never answered, because the server went away".into())
+            }
+            Outcome::Unanswered if call.ending.is_some() => {
+                (Tone::Bad, masked!("unanswered for {time} when its stream closed", time = after()))
+            }
+            Outcome::Unanswered => (
+                Tone::Warning,
+                masked!("unanswered for {time} when the capture ended", time = after()),
+            ),
+            Outcome::Unknown => (
+                Tone::Warning,
+                masked!("no reply seen in {time}, but it may have been missed", time = after()),
+            ),
+            outcome if call.task.is_some() => {
+                let (tone, state) = match outcome {
+                    Outcome::Ok => (Tone::Good, "completed"),
+                    Outcome::Working => (Tone::Quiet, "was not seen to end"),
+                    Outcome::Cancelled => (Tone::Warning, "was cancelled"),
+                    _ => (Tone::Bad, "FAILED"),
+                };
+                let (time, detail) = (after(), self.detail(call));
+                (tone, masked!("its task {state} after {time}{detail}", state, time, detail))
+            }
+            _ => return None,
+        })
     }
 }
 

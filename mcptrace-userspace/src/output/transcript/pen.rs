@@ -1,12 +1,15 @@
-//! The one way that a line reaches the transcript, so that nothing captured can get past [`safe`].
+//! The one way that a line reaches the transcript, so that all of it is [`Masked`] and gets past [`safe`].
 
-use std::fmt::{self, Write as _};
+use std::fmt::Write as _;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use anstyle::{AnsiColor, Style};
 use jiff::tz::TimeZone;
 
 use crate::analysis::calls::Call;
+use crate::analysis::masked::{Masked, is_plain_word};
+use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
 use crate::evidence::Time;
 use crate::output::text::safe;
@@ -54,6 +57,11 @@ pub struct Pen {
     color: bool,
     numbered: bool,
     masker: Masker,
+    from: Provenance,
+    /// The file that the latest numbered line is from.
+    file: Arc<str>,
+    /// What turns the capture's times into those that the system's clock showed.
+    clock_offset: i64,
     zone: TimeZone,
     /// The second of the latest line, and its clock time: the zone is consulted once a second.
     clock: (i64, String),
@@ -64,37 +72,77 @@ pub struct Pen {
 impl Pen {
     pub fn new(color: bool, numbered: bool, masker: Masker) -> Self {
         let (clock, zone) = ((i64::MIN, String::new()), TimeZone::system());
-        Self { color, numbered, masker, zone, clock, text: String::new(), lines: String::new() }
+        let (from, file, text, lines) = Default::default();
+        Self { color, numbered, masker, from, file, clock_offset: 0, zone, clock, text, lines }
     }
 
-    pub fn line(&mut self, lead: Lead, mark: &str, tone: Tone, body: fmt::Arguments) {
+    pub fn begin(&mut self, from: &Provenance) {
+        (self.from, self.file) = (from.clone(), from.name().clone());
+    }
+
+    /// Shows times from now on as the system's clock showed them at the record with this `seq`.
+    pub fn set_clock(&mut self, from: &Provenance, seq: u64) {
+        self.clock_offset = from.clock_offset(seq);
+    }
+
+    pub fn line(&mut self, lead: Lead, mark: &'static str, tone: Tone, body: &Masked) {
         if self.numbered {
-            let seq = lead.seq.map(|seq| seq.to_string()).unwrap_or_default();
-            let _ = write!(self.lines, "{seq:>6} ");
+            self.write_number(lead.seq);
         }
         if let Some(time) = lead.time {
-            self.write_time(time);
+            self.write_time(time.shifted(self.clock_offset));
         }
         self.text.clear();
-        let session = lead.session.or(lead.time.map(|_| "  "));
-        for word in [session.unwrap_or(""), mark].into_iter().filter(|word| !word.is_empty()) {
-            self.text.extend([&word[..word.floor_char_boundary(24)], " "]);
+        match lead.session {
+            Some("") => {}
+            Some(session) if is_plain_word(session) => self.text.extend([session, " "]),
+            Some(session) => self.text.extend([&self.masker.start(session, 24), " "]),
+            None => self.text.extend(lead.time.map(|_| "   ")),
+        }
+        if !mark.is_empty() {
+            self.text.extend([mark, " "]);
         }
         let _ = match lead.id {
             Some(id) if !id.is_string() && id.token().len() <= 24 => write!(self.text, "#{id:<2} "),
-            Some(id) => write!(self.text, "#{} ", self.masker.excerpt(id.token().as_bytes(), 40)),
+            Some(id) => write!(self.text, "#{} ", self.masker.start(id.token(), 40)),
             None => Ok(()),
         };
-        let _ = self.text.write_fmt(body);
+        self.text.push_str(body);
         let _ = match (self.color, tone.style()) {
             (true, style) => writeln!(self.lines, "{style}{}{style:#}", safe(&self.text)),
             (false, _) => writeln!(self.lines, "{}", safe(&self.text)),
         };
     }
 
+    /// The same line for each id, or once where there are none.
+    pub fn line_for_each(
+        &mut self,
+        lead: Lead,
+        ids: &[Id],
+        mark: &'static str,
+        tone: Tone,
+        body: &Masked,
+    ) {
+        for id in ids.iter().map(Some).chain(ids.is_empty().then_some(None)) {
+            self.line(Lead { id, ..lead }, mark, tone, body);
+        }
+    }
+
     /// A line with no columns.
-    pub fn plain(&mut self, tone: Tone, body: fmt::Arguments) {
+    pub fn plain(&mut self, tone: Tone, body: &Masked) {
         self.line(Lead::default(), "", tone, body);
+    }
+
+    /// Each file of a rotated capture numbers its own records, so a heading says where the file changes.
+    fn write_number(&mut self, seq: Option<u64>) {
+        let Some(at) = seq.map(|seq| self.from.cite(seq)) else {
+            return self.lines.push_str("       ");
+        };
+        if at.input != self.file {
+            let _ = writeln!(self.lines, "==> {} <==", safe(&at.input));
+            self.file = at.input;
+        }
+        let _ = write!(self.lines, "{:>6} ", at.seq);
     }
 
     fn write_time(&mut self, time: Time) {

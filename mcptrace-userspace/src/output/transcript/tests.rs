@@ -5,8 +5,19 @@ use crate::protocol::{Fault, Id};
 
 /// The lines without their clock times, which depend on the time zone.
 fn render(options: Options, records: Vec<Record>) -> Vec<String> {
-    let (mut transcript, mut out) = (Transcript::new(options), Vec::new());
+    let (renderer, mut out) = (Renderer::new(options, false), Vec::new());
+    Transcript::replay(&mut input(records), renderer, &mut Context::default(), &mut out).unwrap();
+    untimed(out)
+}
+
+/// The same of a running capture, which also has findings.
+fn render_live(records: Vec<Record>) -> Vec<String> {
+    let (mut transcript, mut out) = (Transcript::new(Options::default()), Vec::new());
     entries(records).iter().for_each(|entry| transcript.record(entry, &mut out).unwrap());
+    untimed(out)
+}
+
+fn untimed(out: Vec<u8>) -> Vec<String> {
     let untimed = |line: &str| line[if line.get(2..3) == Some(":") { 13 } else { 0 }..].to_owned();
     String::from_utf8(out).unwrap().lines().map(untimed).collect()
 }
@@ -65,6 +76,8 @@ fn a_session_reads_at_a_glance() {
             "s1 .. #10 unanswered for 10 s: tools/call hang",
             r#"s1 !! noise from python[20], not a message: "hi\xff""#,
             "s1 .. #10 unanswered for 12 s when the capture ended: tools/call hang",
+            "SERVER   STATE          CALLS  FAILED  COMMAND OR URL",
+            "weather  not answering      4       2",
             "4 calls: 1 ok, 1 failed, 1 malformed, 1 unanswered. 1 piece of noise. 0 bytes lost.",
         ]
     );
@@ -114,6 +127,102 @@ fn captured_text_cannot_drive_the_terminal() {
     assert!(plain.chars().all(|c| matches!(c, ' '..='~')), "{plain}");
     let colored = render(Options { color: true, reveal: true }, hostile());
     assert!(colored.iter().all(|line| line.matches('\x1b').count() == 2), "{colored:?}");
+}
+
+#[test]
+fn a_dead_server_is_not_a_slow_one() {
+    let command = ["python3", "weather.py", "--token", "hunter2"].map(String::from).into();
+    let lines = render(
+        Options::default(),
+        records![
+            Process { pid: SERVER, cmdline: command, ..Process::default() },
+            served_by("s1", "weather", SERVER),
+            call(0, 1, "a"),
+            logged(1, "cannot log in with password=hunter2\x1b[0m"),
+            exit_of(2, SERVER, 1),
+            exit_of(70_000, CLIENT, 0),
+        ],
+    );
+    assert!(lines[2].starts_with("s1 2> cannot log in with password=[masked]"), "{lines:#?}");
+    assert_eq!(
+        lines[3..],
+        [
+            "s1 -- the server weather.py[20] exited with status 1",
+            "   -- the client pid 10 exited with status 0",
+            "s1 .. #1  never answered, because the server went away: tools/call a",
+            "SERVER   STATE            CALLS  FAILED  COMMAND OR URL",
+            "weather  died (status 1)      1       1  python3 weather.py --token [masked]",
+            "1 call: 1 unanswered. 0 bytes lost.",
+        ]
+    );
+}
+
+#[test]
+fn a_running_capture_tells_a_finding_when_it_is_certain_and_again_at_the_end() {
+    let banner = Noise { time: at(0), session: Some("s1".into()), ..Noise::default() };
+    let lines =
+        render_live(records![banner.with_bytes(b"hi".into()), call(5000, 1, "a"), ok(5001, 1)]);
+    let place = |part: &str| lines.iter().position(|line| line.contains(part)).expect(part);
+    assert!(place("noise: ") < place("<- #1") && lines[place("noise: ")].starts_with("s1 => "));
+    assert!(place("0 bytes lost.") < place("What to do"), "{lines:#?}");
+    assert_eq!(
+        render_live(records![call(0, 1, "a")]).last().unwrap(),
+        "1 call: 1 unanswered. 0 bytes lost."
+    );
+}
+
+#[test]
+fn a_bridge_shows_both_sides_and_a_clock_step_changes_no_duration() {
+    let hour = 3_600_000;
+    let step = crate::evidence::ClockStep { time: at(hour + 3), step_ns: hour * 1_000_000 };
+    let lines = render(
+        Options::default(),
+        records![
+            call(0, 1, "a"),
+            passing_on("s1", 1, "s2", call(2, 7, "a")),
+            step,
+            within("s2", ok(hour + 12, 7)),
+            ok(hour + 14, 1),
+        ],
+    );
+    assert_eq!(
+        lines[1..],
+        [
+            "s2 -> #7  tools/call a (passes on s1 #1)",
+            "   -- the system's clock was set forward by 60 min; later times follow it, and durations are unaffected",
+            "s2 <- #7  ok 10 ms, 36 B",
+            "s1 <- #1  ok 14 ms, 36 B (10 ms in s2 #7, 4.0 ms in between)",
+            "1 call: 1 ok. 1 call crossed a bridge or proxy. 0 bytes lost.",
+        ]
+    );
+}
+
+#[test]
+fn a_search_is_folded_unless_its_call_fails() {
+    use crate::evidence::activity::Op;
+    let probe = |millis, path: &str| Activity {
+        time: at(millis).unwrap(),
+        pid: SERVER,
+        op: Some(Op::Probe),
+        call: Some("stat".into()),
+        path: Some(path.into()),
+        error: Some("ENOENT".into()),
+        ..Activity::default()
+    };
+    let lines = render(
+        Options::default(),
+        records![
+            call(0, 1, "a"),
+            probe(1, "/optional"),
+            ok(2, 1),
+            call(3, 2, "a"),
+            probe(4, "/needed"),
+            got(5, r#""id":2,"error":{"code":1}"#),
+        ],
+    );
+    let text = lines.join("\n");
+    assert!(text.contains("#2  tools/call a → stat /needed: ENOENT"), "{text}");
+    assert!(!text.contains("/optional") && text.contains("1 line of start-up"), "{text}");
 }
 
 #[test]

@@ -209,7 +209,7 @@ impl Request {
     pub fn title(&self, masker: Masker) -> String {
         let mut call = Call::default();
         (call.method, call.name) = (self.method.clone(), self.name.clone());
-        call.title(masker)
+        call.title(masker).into()
     }
 }
 
