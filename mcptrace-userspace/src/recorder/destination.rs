@@ -182,7 +182,7 @@ impl<'a> Destination<'a> {
 
     /// Waits until all is printed.
     pub(super) fn close(mut self) -> io::Result<()> {
-        self.terminal.take_back();
+        self.terminal.stop_sharing();
         let Some(Stream::Spooled(spool, screen)) = self.screen.take() else { return Ok(()) };
         // A pager may be read at leisure. A command's standard error may have no reader, and its exit must not wait.
         let patience = match screen {
@@ -268,7 +268,7 @@ impl crate::live::Output for Destination<'_> {
     }
 
     fn command_ended(&mut self) {
-        self.terminal.take_back();
+        self.terminal.restore();
     }
 
     fn should_rotate(&self, reply: bool) -> bool {

@@ -77,8 +77,9 @@ fn record_here<'a>(
     let command = ending.command.filter(|_| !description.targets.detach);
     let mut command = command.map_or(Launched::Ended(ExitCode::SUCCESS), Launched::Here);
     // A full-screen command that outlasts its capture is still drawing, and the last lines must wait for it.
-    if destination.terminal_is_taken() {
+    if !description.targets.detach && destination.terminal_is_taken() {
         command = Launched::Ended(command.status()?);
+        crate::live::Output::command_ended(&mut destination);
     }
     destination.close()?;
     Ok(Recorded { summary, command })

@@ -2,53 +2,92 @@
 //!
 //! A full-screen program puts its terminal in raw mode. Lines that are printed meanwhile would be drawn across it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Standard error's terminal. It is nobody else's until [`Terminal::share`] is called.
+/// Standard error's terminal.
 #[derive(Default)]
 pub struct Terminal {
-    shared: AtomicBool,
+    /// The mode that it had before the command, for as long as it is shared.
+    before: Mutex<Option<Mode>>,
 }
 
 impl Terminal {
     /// Call it before the command runs. Raw mode says nothing of the command if the terminal is in it already, or if
     /// the tracer is a background job, whose shell uses raw mode for its prompt.
     pub fn share(&self) {
-        self.shared.store(!is_raw() && !is_in_background(), Relaxed);
+        *self.before() = Mode::in_foreground().filter(|mode| !mode.is_raw());
     }
 
-    /// The command has ended, or is no longer waited for.
-    pub fn take_back(&self) {
-        self.shared.store(false, Relaxed);
+    /// The command has ended. One that crashed has left raw mode on, in which the transcript could not be read.
+    pub fn restore(&self) {
+        let is_taken = self.is_taken();
+        self.before().take().filter(|_| is_taken).iter().for_each(Mode::set);
+    }
+
+    /// The command is no longer waited for, and may still be using the terminal.
+    pub fn stop_sharing(&self) {
+        *self.before() = None;
     }
 
     pub fn is_shared(&self) -> bool {
-        self.shared.load(Relaxed)
+        self.before().is_some()
     }
 
     /// Whether the command has the terminal in raw mode now.
     pub fn is_taken(&self) -> bool {
-        self.is_shared() && is_raw()
+        self.is_shared() && Mode::current().is_some_and(|mode| mode.is_raw())
+    }
+
+    fn before(&self) -> MutexGuard<'_, Option<Mode>> {
+        self.before.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[cfg(live)]
-fn is_raw() -> bool {
-    use nix::sys::termios::{LocalFlags, tcgetattr};
-    tcgetattr(std::io::stderr()).is_ok_and(|mode| !mode.local_flags.contains(LocalFlags::ICANON))
-}
+struct Mode(nix::sys::termios::Termios);
 
 #[cfg(live)]
-fn is_in_background() -> bool {
-    nix::unistd::tcgetpgrp(std::io::stderr()).is_ok_and(|group| group != nix::unistd::getpgrp())
+impl Mode {
+    fn current() -> Option<Self> {
+        nix::sys::termios::tcgetattr(std::io::stderr()).ok().map(Self)
+    }
+
+    /// The current mode, unless this process is a background job.
+    fn in_foreground() -> Option<Self> {
+        let foreground = nix::unistd::tcgetpgrp(std::io::stderr());
+        Self::current().filter(|_| !foreground.is_ok_and(|group| group != nix::unistd::getpgrp()))
+    }
+
+    fn is_raw(&self) -> bool {
+        !self.0.local_flags.contains(nix::sys::termios::LocalFlags::ICANON)
+    }
+
+    /// A background job that set the mode would be stopped. A terminal that has hung up needs no mode.
+    fn set(&self) {
+        use nix::sys::termios::{SetArg, tcsetattr};
+        if Self::in_foreground().is_some() {
+            let _ = tcsetattr(std::io::stderr(), SetArg::TCSANOW, &self.0);
+        }
+    }
 }
 
+/// A build with no live capture starts no command.
 #[cfg(not(live))]
-fn is_raw() -> bool {
-    false
-}
+enum Mode {}
 
 #[cfg(not(live))]
-fn is_in_background() -> bool {
-    false
+impl Mode {
+    fn current() -> Option<Self> {
+        None
+    }
+
+    fn in_foreground() -> Option<Self> {
+        None
+    }
+
+    fn is_raw(&self) -> bool {
+        match *self {}
+    }
+
+    fn set(&self) {}
 }

@@ -150,6 +150,14 @@ fn the_transcript_waits_while_the_command_has_the_terminal() {
 }
 
 #[test]
+fn a_terminal_that_a_crash_left_in_raw_mode_is_restored() {
+    let crash = r#""$0" live -- sh -c 'stty raw; kill -KILL $$'; echo status $?; stty -a"#;
+    let mut terminal = cmd!(PYTHON, paths::workload("live/terminal.py"), "[]", "sh", "-c", crash);
+    let shown = Run::of(terminal.arg(binary())).ok().stdout;
+    assert!(shown.contains("status 137\r\n") && shown.contains(" icanon"), "{shown}");
+}
+
+#[test]
 fn codexs_screen_stays_readable_and_its_daemon_is_followed() {
     let run = AgentRun::new(Agent::Codex, &["--screen", "--transports=stdio", "--calls=2"]);
     let driver = paths::workload("live/codex_daemon.py");
