@@ -12,8 +12,6 @@ use procfs_core::net::{TcpNetEntries, UdpNetEntries};
 pub use procfs_core::process::{Stat, Status};
 use procfs_core::{ExplicitSystemInfo, FromRead, FromReadSI};
 
-use crate::evidence::Process;
-
 pub fn boot_id() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
 }
@@ -101,20 +99,21 @@ pub fn comm(pid: u32) -> Option<String> {
     Some(text(pid, "comm")?.trim_end_matches('\n').into())
 }
 
-/// A process that has not ended.
-pub fn process(pid: u32) -> Option<Process> {
-    let (status, stat) = (living(pid)?, thread_stat(pid, pid)?);
-    let inner_pids = status.nspid.unwrap_or_default().into_iter().skip(1);
-    Some(Process {
-        pid,
-        ppid: stat.ppid.try_into().ok().filter(|parent| *parent != 0),
-        comm: stat.comm,
-        cmdline: strings(&bytes(pid, "cmdline").unwrap_or_default()),
-        uid: Some(status.ruid),
-        start_ticks: Some(stat.starttime),
-        container_pid: inner_pids.last().and_then(|inner| inner.try_into().ok()),
-        ..Process::default()
-    })
+pub fn cmdline(pid: u32) -> Vec<String> {
+    strings(&bytes(pid, "cmdline").unwrap_or_default())
+}
+
+/// The files that a process has mapped as code. Each path names the very file that is mapped, in whatever container,
+/// even one that has since been replaced.
+pub fn mapped_code(pid: u32) -> Vec<PathBuf> {
+    let file = |line: &str| {
+        let mut fields = line.split(' ');
+        let (range, modes, inode) = (fields.next()?, fields.next()?, fields.nth(2)?);
+        let (start, end) = range.split_once('-').filter(|_| modes.contains('x') && inode != "0")?;
+        let [start, end] = [start, end].map(|address| address.trim_start_matches('0'));
+        Some(path(pid, format_args!("map_files/{start}-{end}")))
+    };
+    text(pid, "maps").unwrap_or_default().lines().filter_map(file).collect()
 }
 
 /// Splits strings that each end with a NUL. A process that has given itself a title pads it with more.
@@ -177,10 +176,10 @@ mod tests {
         command.args(["-c", script, "", "last"]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
         BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-        let found = process(child.id()).unwrap();
+        let found = thread_stat(child.id(), child.id()).unwrap();
         assert_eq!(found.comm, "a) \u{fffd}:(b");
-        assert_eq!(found.cmdline, ["/bin/sh", "-c", script, "", "last"]);
-        assert_eq!(found.ppid, Some(std::process::id()));
+        assert_eq!(cmdline(child.id()), ["/bin/sh", "-c", script, "", "last"]);
+        assert_eq!(living(child.id()).unwrap().ppid.cast_unsigned(), std::process::id());
         assert!(children(std::process::id()).contains(&child.id()));
         child.wait().unwrap();
     }

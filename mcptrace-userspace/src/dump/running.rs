@@ -9,7 +9,7 @@ use anyhow::{anyhow, ensure};
 use super::formats::{Addresses, Container};
 use super::memory::{PAGE, Run};
 use super::source::Source;
-use crate::evidence::Time;
+use crate::evidence::{Process, Time};
 use crate::procfs;
 
 /// The bits of a `pagemap` entry for a page that is in memory or in swap.
@@ -33,7 +33,7 @@ pub fn read(pid: u32) -> anyhow::Result<(Container, Arc<dyn Source>)> {
         let memory = File::open(procfs::path(pid, "mem"))?;
         Ok((
             memory,
-            procfs::process(pid).ok_or(io::Error::other("it has ended"))?,
+            Process::running(pid).ok_or(io::Error::other("it has ended"))?,
             pages_in_use(pid)?,
         ))
     };

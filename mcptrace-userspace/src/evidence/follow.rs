@@ -95,7 +95,7 @@ impl Read for Growing {
 #[cfg(live)]
 fn tracer_lives(header: &Header) -> Option<bool> {
     if header.boot_id.as_ref()? == &crate::procfs::boot_id()? {
-        return Some(crate::procfs::process(header.tracer_pid?).is_some());
+        return Some(crate::procfs::living(header.tracer_pid?).is_some());
     }
     let has_rebooted = **header.host.as_ref()? == *nix::unistd::gethostname().ok()?;
     has_rebooted.then_some(false)

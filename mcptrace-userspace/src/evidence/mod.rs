@@ -13,6 +13,8 @@ pub mod memory;
 pub mod names;
 mod reader;
 mod record;
+#[cfg(live)]
+mod running;
 pub mod series;
 pub mod stored;
 mod times;

@@ -11,7 +11,6 @@ use mcptrace_common::{Object, kind};
 use super::discover;
 use super::event::split;
 use crate::evidence::{Gap, GapReason, Process};
-use crate::procfs;
 
 /// The most listeners that are kept.
 const MAX_LISTENERS: usize = 256;
@@ -40,7 +39,7 @@ impl Daemons {
         let (listener, pid) = (object.listener as u32, object.head.pid);
         let is_new = listener != 0 && !self.0.contains_key(&listener);
         if is_new && self.0.len() < MAX_LISTENERS && !is_target(listener) {
-            let client = procfs::process(pid).unwrap_or(Process { pid, ..Process::default() });
+            let client = Process::running(pid).unwrap_or(Process { pid, ..Process::default() });
             self.0.insert(
                 listener,
                 Listener { client, pause: FIRST_PAUSE, due: Some(Instant::now()) },
@@ -55,7 +54,7 @@ impl Daemons {
             if !listener.due.is_some_and(|due| is_last || due <= now) {
                 return true;
             }
-            let Some(daemon) = procfs::process(*pid).filter(|_| !is_target(*pid)) else {
+            let Some(daemon) = Process::running(*pid).filter(|_| !is_target(*pid)) else {
                 return false;
             };
             let mut servers = discover::servers_of(&daemon, &listener.client);

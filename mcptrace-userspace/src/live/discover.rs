@@ -103,11 +103,11 @@ pub fn list() -> Listing {
 /// known agent or the client's own program.
 pub fn servers_of(daemon: &Process, client: &Process) -> Vec<Process> {
     let children = procfs::children(daemon.pid).into_iter().take(MAX_CHILDREN);
-    let mut servers: Vec<_> = children.filter_map(procfs::process).collect();
+    let mut servers: Vec<_> = children.filter_map(Process::running).collect();
     let is_agent = is_known_client(daemon) || daemon.label() == client.label();
     let is_hinted = |child: &Process| {
         let wrapped =
-            procfs::descendants(child.pid, MAX_WRAPPERS).into_iter().filter_map(procfs::process);
+            procfs::descendants(child.pid, MAX_WRAPPERS).into_iter().filter_map(Process::running);
         hint(child).is_some() || wrapped.into_iter().any(|inner| hint(&inner).is_some())
     };
     servers.retain(|child| is_agent || names_server(&child.label()) || is_hinted(child));

@@ -77,7 +77,7 @@ impl Family {
     /// A process, which is looked up in `/proc` if it was there before the capture and no event has shown it.
     pub fn find(&mut self, pid: u32) -> Option<&mut Member> {
         if !self.members.contains_key(&pid) {
-            self.members.insert(pid, Member::running(&procfs::process(pid)?));
+            self.members.insert(pid, Member::running(&Process::running(pid)?));
         }
         self.members.get_mut(&pid)
     }

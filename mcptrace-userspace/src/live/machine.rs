@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use super::engine::Host;
 use super::event::{Clock, NANOSECONDS_A_TICK, READ, Stream};
 use crate::evidence::{Process, ProcessEvent};
-use crate::procfs::{self, comm, process, text};
+use crate::procfs::{self, comm, text};
 
 /// The inode of the initial pid namespace, which the kernel fixes.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -104,7 +104,7 @@ impl Host for Machine {
     }
 
     fn process(&self, pid: u32) -> Option<Process> {
-        let process = process(pid)?;
+        let process = Process::running(pid)?;
         Some(Process {
             event: Some(ProcessEvent::Present),
             time: Some(self.clock.now()),

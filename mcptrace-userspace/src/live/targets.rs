@@ -153,7 +153,7 @@ impl Lifetime {
     }
 
     fn tell(&self, left: &[u32], output: &mut dyn Output) {
-        let name = |pid: &u32| Some(format!("{}[{pid}]", procfs::process(*pid)?.label()));
+        let name = |pid: &u32| Some(format!("{}[{pid}]", Process::running(*pid)?.label()));
         let listed: Vec<_> = left.iter().filter_map(name).take(LISTED).collect();
         let more = match left.len().saturating_sub(LISTED) {
             0 => String::new(),

@@ -80,19 +80,7 @@ impl Attacher {
 
     /// Probes the TLS code that a process has mapped.
     pub fn scan(&mut self, pid: u32) {
-        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        for line in String::from_utf8_lossy(&maps).lines() {
-            let [range, modes, _, _, inode, ..] = line.splitn(6, ' ').collect::<Vec<_>>()[..]
-            else {
-                continue;
-            };
-            if modes.contains('x') && inode != "0" {
-                // This names the very file that is mapped, in whatever container, even one that has been replaced.
-                let range: Vec<_> =
-                    range.split('-').map(|address| address.trim_start_matches('0')).collect();
-                self.probe(pid, format!("/proc/{pid}/map_files/{}", range.join("-")).into());
-            }
-        }
+        crate::procfs::mapped_code(pid).into_iter().for_each(|path| self.probe(pid, path));
     }
 
     /// Probes what a command is likely to load, before it runs: a quick client is done before its mappings are read.
