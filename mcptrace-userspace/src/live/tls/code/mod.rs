@@ -6,6 +6,8 @@ mod elf;
 mod function;
 mod returns;
 mod search;
+#[cfg(test)]
+mod tests;
 
 pub use self::elf::{Binary, begins_with_name};
 pub use self::function::Function;
