@@ -94,7 +94,7 @@ impl Causes {
         node.last_began = node.last_began.max(claim.call.unwrap_or(now));
         let (symptoms, reach) = claim.explains.unwrap_or((&[], Reach::Call));
         if let Some(call) = claim.call {
-            self.explain_call(call, OnCall { place, symptoms, is_explained: cause.is_some() });
+            self.tie(call, OnCall { place, symptoms, is_explained: cause.is_some() });
         }
         let (since, until) = match reach {
             Reach::Call => return,
@@ -106,7 +106,17 @@ impl Causes {
         }
     }
 
-    fn explain_call(&mut self, call: u64, new: OnCall) {
+    /// Makes the finding at `place` the cause of symptoms on a call other than its own.
+    pub fn explain_call(&mut self, place: usize, call: u64, symptoms: &'static [Rule]) {
+        self.tie(call, OnCall { place, symptoms, is_explained: true });
+    }
+
+    /// Makes one finding the cause of all of another.
+    pub fn blame(&mut self, symptom: usize, cause: usize) {
+        (self.nodes[symptom].cause, self.nodes[symptom].unexplained) = (Some(cause), 0);
+    }
+
+    fn tie(&mut self, call: u64, new: OnCall) {
         let others = self.calls.or_default(&call);
         for other in others.iter_mut().filter(|other| other.place != new.place) {
             let node = &mut self.nodes[other.place];

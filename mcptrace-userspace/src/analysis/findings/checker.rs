@@ -4,6 +4,12 @@ use std::time::Duration;
 
 use super::finding::Finding;
 use super::handshake::Handshakes;
+use super::http::{Authorization, Refusals, Streams};
+use super::outcomes::Outcomes;
+use super::results::Results;
+use super::schemas::Schemas;
+use super::shape::Shapes;
+use super::stray::Stray;
 use super::leaks::Leaks;
 use super::ledger::{Ledger, Position};
 use super::lifecycle::Lifecycle;
@@ -23,7 +29,18 @@ const TICK: Duration = Duration::from_millis(200);
 
 /// The families that need a live capture. Each input has its own.
 fn families() -> Vec<Box<dyn Rules>> {
-    vec![Box::new(Lifecycle::default()), Box::new(Protocol::default())]
+    vec![
+        Box::new(Lifecycle::default()),
+        Box::new(Protocol::default()),
+        Box::new(Stray::default()),
+        Box::new(Shapes::default()),
+        Box::new(Schemas::default()),
+        Box::new(Results::default()),
+        Box::new(Refusals::default()),
+        Box::new(Authorization::default()),
+        Box::new(Streams::default()),
+        Box::new(Outcomes),
+    ]
 }
 
 #[derive(Default)]

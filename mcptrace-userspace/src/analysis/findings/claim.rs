@@ -9,7 +9,7 @@ use crate::analysis::envelope::Citation;
 use crate::evidence::SessionId;
 
 /// The symptoms of a request or a reply that never arrived.
-pub const NO_REPLY: &[Rule] = &[Rule::Unanswered, Rule::TimedOut, Rule::HandshakeFailed];
+pub const NO_REPLY: &[Rule] = &[Rule::Unanswered, Rule::TimedOut, Rule::HandshakeFailed, Rule::StreamCut];
 
 /// How long a finding waits before a live transcript shows it, so that a cause can overtake its symptom. A stream
 /// closes a moment before its writer's exit is known, for example.
@@ -76,7 +76,12 @@ impl Claim {
     /// A claim that cites a call's request and the record that ended it.
     pub fn of_call(rule: Rule, call: &Call) -> Self {
         let ending = call.ending.map(|ending| ending.seq).filter(|&seq| seq != call.seq);
-        Self::new(rule, &call.session, [call.seq].into_iter().chain(ending)).call(call.seq)
+        Self::new(rule, &call.session, [call.seq].into_iter().chain(ending)).on(call)
+    }
+
+    /// Ties the claim to a call.
+    pub fn on(self, call: &Call) -> Self {
+        self.call(call.seq)
     }
 
     /// Ties the claim to the call whose request has this `seq`.

@@ -1,18 +1,25 @@
 //! What the two ends of a session agreed, and the rules on keeping to it.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use super::claim::Claim;
 use super::ledger::Ledger;
-use super::protocol;
+use super::outcomes::{is_hung, timed_out};
 use super::rules::{Level, Rule};
 use super::seen::{Agreed, Revision, Seen};
-use super::wording::{detail, quote};
+use super::wording::{detail, quote, supported_revisions};
 use crate::analysis::calls::{Call, Outcome, Role};
 use crate::analysis::recent::Recent;
 use crate::evidence::{Direction, Header, SessionId};
-use crate::protocol::{json, mcp};
+use crate::protocol::{Kind, json, mcp};
 
 /// The first revision with no handshake. Revisions are dates, so they compare as text.
 const STATELESS: &str = "2026-07-28";
+
+/// Most requests of the older revisions have no `_meta`, and a search is quicker than a walk.
+static RESERVED: LazyLock<Finder> = LazyLock::new(|| Finder::new("io.modelcontextprotocol"));
 
 /// The start of a request's method, the capability that its receiver must declare, and the revision that brought
 /// that capability. Notifications are not held to this: the official servers log without declaring it.
@@ -49,6 +56,10 @@ impl Declared {
 #[derive(Default)]
 struct Handshake {
     revision: Option<String>,
+    /// The revision that `initialize` asked for.
+    offered: Option<String>,
+    /// Whether the server chose another revision, and the client has not been heard from since.
+    is_in_doubt: bool,
     client: Option<Declared>,
     server: Option<Declared>,
     agreed: Agreed,
@@ -61,12 +72,16 @@ impl Handshakes {
     pub fn message(&mut self, seen: Seen, ledger: &mut Ledger) -> Agreed {
         let session = self.0.or_default(&seen.message.session);
         session.agreed.from_start |= ledger.at.input.header().is_some_and(Header::is_from_start);
+        if session.is_in_doubt && seen.message.direction == Some(Direction::ToServer) {
+            session.is_in_doubt = false;
+            ledger.excuse(("went on", &seen.message.session));
+        }
         match seen.role {
             Role::Request { .. } | Role::Retry => session.request(seen, ledger),
             Role::Reply { .. } => session.reply(seen, ledger),
             _ => {}
         }
-        Agreed { revision: session.revision.as_deref().and_then(Revision::parse), ..session.agreed }
+        session.agreed
     }
 
     pub fn ended(&mut self, call: &Call, ledger: &mut Ledger) {
@@ -85,15 +100,19 @@ impl Handshake {
             let client = Declared::read(json::get(bytes, &["params", "capabilities"]), seen.seq);
             *self = Self {
                 client,
+                offered: json::get_string(bytes, &["params", "protocolVersion"]).map(|revision| quote(&*revision, ledger.masker)),
                 agreed: Agreed { from_start: true, ..Agreed::default() },
                 ..Self::default()
             };
             return;
         }
         self.agreed.from_start |= seen.call.is("server/discover");
-        if self.agreed.unique_ids_since.is_none() {
-            self.client = Declared::read(mcp::request_meta(bytes, "clientCapabilities"), seen.seq)
-                .or(self.client);
+        if self.agreed.unique_ids_since.is_none() && RESERVED.find(bytes).is_some() {
+            let params = json::get(bytes, &["params"]).unwrap_or_default();
+            let meta = |name| mcp::reserved_meta(params, name);
+            self.client = Declared::read(meta("clientCapabilities"), seen.seq).or(self.client);
+            let revision = meta("protocolVersion").and_then(json::string);
+            self.agreed.revision = revision.and_then(|it| Revision::parse(&it)).or(self.agreed.revision);
         }
         let method = seen.message.method.as_deref().unwrap_or_default();
         match seen.message.direction {
@@ -112,6 +131,13 @@ impl Handshake {
 
     fn reply(&mut self, seen: Seen, ledger: &mut Ledger) {
         let result = |name| json::get(seen.message.bytes(), &["result", name]);
+        if seen.message.kind == Kind::Error {
+            return revision_refused(seen, ledger);
+        }
+        if seen.call.is("initialize") || seen.call.is("server/discover") {
+            let parties = parties(&seen.call.session, ledger);
+            ledger.excuse(("agreed", parties));
+        }
         match (seen.call.method.as_deref(), seen.call.outcome) {
             (Some("initialize"), Some(Outcome::Ok)) => {
                 self.server = Declared::read(result("capabilities"), seen.seq);
@@ -119,6 +145,8 @@ impl Handshake {
                     .and_then(json::string)
                     .map(|revision| quote(&*revision, ledger.masker));
                 self.agreed.unique_ids_since = Some(seen.seq).filter(|_| !self.is_stateless());
+                self.agreed.revision = self.revision.as_deref().and_then(Revision::parse);
+                self.compare_revisions(seen, ledger);
                 if self.revision.is_none() || self.server.is_none() {
                     ledger.add(seen.claim(Rule::HandshakeFailed), (), |_| {
                         "The result of initialize lacks its protocolVersion or its capabilities, so clients refuse it.".into()
@@ -137,6 +165,18 @@ impl Handshake {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// A server may answer with a revision of its own. That is a failure only if the client then hangs up.
+    fn compare_revisions(&mut self, seen: Seen, ledger: &mut Ledger) {
+        let Some((offered, chosen)) = self.offered.as_ref().zip(self.revision.as_ref()) else { return };
+        if offered != chosen {
+            self.is_in_doubt = true;
+            let went_on = ledger.hash(("went on", &seen.message.session));
+            ledger.add(seen.claim(Rule::RevisionMismatch).by_absence().unless(went_on), (), |_| {
+                format!("The client offered revision {offered}, the server answered with protocolVersion {chosen}, and the client went no further.")
+            });
         }
     }
 
@@ -161,7 +201,11 @@ impl Handshake {
                 self.wrong_revision(seen, method, ledger)
             }
             _ => {
-                ledger.add(seen.claim(Rule::MissingCapability).after(declared.seq), path, |masker| {
+                // Clients commonly ask for each list, and set the log level, whatever was declared.
+                let is_probe = end == "server" && (method.ends_with("/list") || *start == "logging/");
+                let claim = seen.claim(Rule::MissingCapability).after(declared.seq).explains_call(&[Rule::CallError]);
+                let claim = if is_probe { claim.severity(Level::Low) } else { claim };
+                ledger.add(claim, path, |masker| {
                     format!("The method {} was used, but the {end} did not declare the {} capability.", quote(method, masker), path.join("."))
                 });
             }
@@ -169,7 +213,7 @@ impl Handshake {
     }
 
     fn wrong_revision(&self, seen: Seen, method: &str, ledger: &mut Ledger) {
-        ledger.add(seen.claim(Rule::WrongRevision), method, |masker| {
+        ledger.add(seen.claim(Rule::WrongRevision).explains_call(&[Rule::CallError]), method, |masker| {
             format!(
                 "The request {} was sent, which revision {} does not have.",
                 quote(method, masker),
@@ -179,16 +223,38 @@ impl Handshake {
     }
 }
 
-fn ended(call: &Call, ledger: &mut Ledger) {
-    let confidence = match call.method.as_deref() {
-        Some("initialize") => Level::High,
-        // A client may try again with another revision.
-        Some("server/discover") if call.outcome == Some(Outcome::Error) => Level::Medium,
-        _ => return,
+/// The client and the server. A client that tries again may have a new session, and start the server anew.
+fn parties(session: &Option<SessionId>, ledger: &mut Ledger) -> u64 {
+    let Some(ends) = session.as_ref().and_then(|id| ledger.servers.names.session(id)).cloned() else {
+        return ledger.hash(session);
     };
+    ledger.hash((ends.client.pid, ends.server.address.as_ref().or(ends.server.program.as_ref())))
+}
+
+/// An error that lists the revisions which the server does support.
+fn revision_refused(seen: Seen, ledger: &mut Ledger) {
+    if seen.call.error_code != Some(-32022) && !seen.call.is("initialize") {
+        return;
+    }
+    let bytes = seen.message.bytes();
+    let Some(supported) = supported_revisions(bytes, ledger.masker) else { return };
+    let parties = parties(&seen.call.session, ledger);
+    let claim = seen.claim(Rule::RevisionMismatch).unless(ledger.hash(("agreed", parties)));
+    let claim = claim.explains_call(&[Rule::HandshakeFailed, Rule::CallError]);
+    ledger.add(claim.note("It supports", supported), (), |masker| {
+        let requested = json::get_string(bytes, &["error", "data", "requested"]);
+        let requested = requested.map(|it| format!(" {}", quote(&*it, masker))).unwrap_or_default();
+        format!("{} refuses the client's revision{requested}{}.", seen.describe(masker), detail(seen.call, masker))
+    });
+}
+
+fn ended(call: &Call, ledger: &mut Ledger) {
+    if !call.is("initialize") && !call.is("server/discover") {
+        return;
+    }
     let claim = Claim::of_call(Rule::HandshakeFailed, call)
-        .confidence(confidence)
-        .explains_call(&[Rule::Unanswered]);
+        
+        .explains_call(&[Rule::Unanswered, Rule::TimedOut]);
     let code = call.error_code.map(|code| format!(" {code}")).unwrap_or_default();
     let (claim, what) = match call.outcome {
         Some(Outcome::Error) => (claim, format!("was refused with error{code}")),
@@ -196,7 +262,7 @@ fn ended(call: &Call, ledger: &mut Ledger) {
             (claim, format!("was refused with HTTP status{code}"))
         }
         Some(Outcome::Malformed) => (claim, "got a reply that clients cannot read".into()),
-        _ if protocol::is_hung(call) => (claim.by_absence(), "had no reply seen".into()),
+        _ if is_hung(call) || timed_out(call) => (claim.by_absence(), "had no reply seen".into()),
         _ => return,
     };
     ledger.add(claim, (), |masker| {

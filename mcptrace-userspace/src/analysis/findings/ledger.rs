@@ -174,6 +174,16 @@ impl Ledger {
         self.causes.explain_session(place, session, symptoms, since);
     }
 
+    /// Makes a finding the cause of symptoms on another call too, which is known by the `seq` of its request.
+    pub fn explain_call(&mut self, place: usize, call: u64, symptoms: &'static [Rule]) {
+        self.causes.explain_call(place, call, symptoms);
+    }
+
+    /// Makes one finding the cause of another.
+    pub fn blame(&mut self, symptom: usize, cause: usize) {
+        self.causes.blame(symptom, cause);
+    }
+
     /// Makes the coverage partial, because a rule could not look at everything.
     pub fn limit_reached(&mut self, reason: GapReason, warning: &'static str) {
         if self.limits.iter().all(|(_, known)| *known != warning) {
@@ -245,12 +255,12 @@ impl Ledger {
                 ),
             );
         }
-        let mut ranks = vec![(Level::Low, Level::Low); self.rows.len() + 1];
+        let mut ranks = vec![(Level::Low, false, Level::Low); self.rows.len() + 1];
         let kept = self.rows.into_iter().map(|row| row.finding);
         let kept = kept.filter(|finding| !self.causes.is_withdrawn(finding.id - 1));
         let mut findings: Vec<_> = kept.map(Finding::summarised).collect();
         let root = |finding: &Finding| finding.caused_by.unwrap_or(finding.id);
-        let rank = |finding: &Finding| (finding.severity, finding.confidence);
+        let rank = |finding: &Finding| (finding.severity, !finding.rule.is_advisory(), finding.confidence);
         for finding in &findings {
             ranks[root(finding)] = ranks[root(finding)].max(rank(finding));
         }

@@ -3,15 +3,22 @@
 mod causes;
 mod checker;
 mod claim;
+mod deferred;
 mod finding;
 mod handshake;
+mod http;
 mod leaks;
 mod ledger;
 mod lifecycle;
+mod outcomes;
 mod protocol;
+mod results;
 mod rules;
+mod schemas;
 mod seen;
 mod servers;
+mod shape;
+mod stray;
 #[cfg(test)]
 mod tests;
 mod tools;

@@ -61,6 +61,8 @@ rules! {
     InvalidUtf8 = "invalid_utf8", Medium, "Encode the output as UTF-8.";
     LoneSurrogate = "lone_surrogate", Medium, "Replace undecodable text before it is serialised.";
     UnknownFault = "unknown_fault", Low, "Upgrade mcptrace.";
+    EventType = "event_type", High, "Send each message as an event of the type \"message\", or with no event line.";
+    InvalidJson = "invalid_json", High, "Serialise each message with a JSON library.";
     Noise = "noise", Medium, USE_STDERR;
     Fragment = "fragment", High, "See its standard error for why it stopped, and flush before exiting.";
     Unanswered = "unanswered", High, "Find what the server waits for with \"mcptrace diagnose\".";
@@ -70,8 +72,25 @@ rules! {
     OrphanResponse = "orphan_response", High, SAME_ID;
     IdTypeChanged = "id_type_changed", Medium, SAME_ID;
     IdReused = "id_reused", Medium, "Give each request an id of its own.";
+    ReplyToNotification = "reply_to_notification", Medium, "Send nothing in answer to a message that has no id.";
+    ParseError = "parse_error", Medium, "Look at what was sent just before it, with \"mcptrace show\".";
+    MalformedMessage = "malformed_message", High, "Send what the specification defines for the session's revision.";
+    InvalidArguments = "invalid_arguments", Medium, "Send what the schema describes, or correct the schema.";
+    InvalidOutput = "invalid_output", High, "Return structuredContent that matches the outputSchema, or remove the outputSchema.";
+    InvalidTool = "invalid_tool", Medium, "Correct the tool's definition.";
+    UnportableTool = "unportable_tool", Low, "Keep to what all clients and model APIs accept.";
+    CursorLoop = "cursor_loop", High, "Give each page a new nextCursor, and leave it out of the last page.";
+    ResultTooLarge = "result_too_large", Low, "Return less: page or filter the result, or return a resource link.";
+    LateResult = "late_result", Medium, "Raise the client's timeout, or send progress from long calls. Stop the work when a call is cancelled.";
+    TaskFailed = "task_failed", Medium, "Look for the task's error in the server's log.";
+    CallError = "call_error", Low, "List these calls with \"mcptrace show --outcome error\".";
     ToolError = "tool_error", Low, "List these calls with \"mcptrace show --outcome tool_error\".";
     HttpError = "http_error", Medium, "Check the URL, the credentials and any proxy in between.";
+    AuthorizationFailed = "authorization_failed", High, "Look for this request in the authorisation server's log.";
+    NotificationStatus = "notification_status", Medium, "Answer a notification with 202 Accepted and no body; strict clients hang up on anything else.";
+    StreamCut = "stream_cut", High, "Look for an idle timeout in a proxy or the server, and for an error in the server's log. Keep long calls alive with progress, or give events ids so that the client can resume.";
+    StreamHeld = "stream_held", High, "Turn off the proxy's buffering and compression for event streams: in nginx, \"proxy_buffering off\", or send \"X-Accel-Buffering: no\" from the server.";
+    RevisionMismatch = "revision_mismatch", High, "Upgrade the older end, so that both have a revision in common.";
     HandshakeFailed = "handshake_failed", High, "Check that both ends support a common revision, and that the server starts.";
     MissingCapability = "missing_capability", Medium, "Declare the capability, or use the method only where it is declared.";
     WrongRevision = "wrong_revision", Medium, "Use only what the negotiated revision defines.";
@@ -90,6 +109,13 @@ rules! {
     ReplyNotFlushed = "reply_not_flushed", High, "Flush standard output after each message, and read the input line by line, not to its end.";
     RequestIgnored = "request_ignored", High, "Answer every request, with an error if need be, and flush standard output after each message.";
     ServerOrphaned = "server_orphaned", Medium, "Have the server exit when its standard input ends. Until then, each run of the client leaves an orphan behind.";
+}
+
+impl Rule {
+    /// Whether it warns of what may fail elsewhere, and so is listed after what did fail.
+    pub fn is_advisory(self) -> bool {
+        matches!(self, Self::InvalidTool | Self::UnportableTool | Self::ToolCollision)
+    }
 }
 
 impl From<&Fault> for Rule {

@@ -73,7 +73,7 @@ impl Seen<'_> {
     pub fn claim(&self, rule: Rule) -> Claim {
         let request = Some(self.call.seq).filter(|&seq| seq != self.seq);
         Claim::new(rule, &self.message.session, request.into_iter().chain([self.seq]))
-            .call(self.call.seq)
+            .on(self.call)
     }
 
     /// Such as `The reply to tools/call echo (id 7)`.

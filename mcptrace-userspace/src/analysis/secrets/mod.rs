@@ -103,6 +103,15 @@ impl Masker {
         shown
     }
 
+    /// The start of the JSON value at a path such as `arguments.password`, whose last key may show it to be a secret.
+    pub fn value_at(self, path: &str, value: &[u8], length: usize) -> String {
+        let key = path.rsplit('.').find(|key| key.contains(char::is_alphabetic)).unwrap_or(path);
+        if !self.reveal && value != b"null" && keyed::is_flag(&format!("--{key}")) {
+            return MASK.into();
+        }
+        self.excerpt(value, length)
+    }
+
     /// Masks a command line, where a secret may follow its flag as a word of its own.
     pub fn command(self, words: &[String]) -> Vec<String> {
         let mask = |(index, word): (usize, &String)| match index.checked_sub(1) {
