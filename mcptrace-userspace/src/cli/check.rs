@@ -7,7 +7,7 @@ use super::flags::Flags;
 use crate::analysis::findings::{Level, Query, check, reaches};
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
-use crate::output::{self, print};
+use crate::output::{findings, print};
 
 /// Find protocol faults and security risks in evidence
 #[derive(clap::Args)]
@@ -22,6 +22,9 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    /// Print the findings for people, as SARIF for code scanning, or as JUnit XML for a CI system's test report
+    #[arg(long, default_value = "text", conflicts_with = "json")]
+    format: Format,
     /// Show secrets in the text that findings quote
     #[arg(long)]
     reveal: bool,
@@ -29,15 +32,27 @@ pub struct Args {
     query: Flags<Query>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Sarif,
+    Junit,
+}
+
 const EXAMPLES: &str = "\
 Examples:
   mcptrace check live.jsonl                                     everything that the rules find
   mcptrace check live.jsonl --fail-on medium --ignore noise     as a gate in CI
+  mcptrace check live.jsonl --format sarif > mcptrace.sarif     for code scanning
   mcptrace check memory.jsonl                                   secrets and poisoned tools in a memory image";
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut inputs = Input::open_all(&args.evidence)?;
     let result = check(&mut inputs, &args.query, Masker { reveal: args.reveal })?;
-    print::result(&result, args.json, |out| output::findings::write(&result, print::color(), out))?;
+    print::result(&result, args.json, |out| match args.format {
+        Format::Text => findings::write(&result, print::color(), out),
+        Format::Sarif => findings::sarif::write(&result, out),
+        Format::Junit => findings::junit::write(&result, args.fail_on, out),
+    })?;
     Ok(ExitCode::from(u8::from(reaches(&result, args.fail_on))))
 }

@@ -1,11 +1,12 @@
 //! Puts symptoms under their causes, and like findings of many sessions together.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use regex::Regex;
 
-use crate::analysis::findings::Finding;
+use crate::analysis::findings::{Finding, Level};
 
 /// What differs between two sessions that have the same fault: ids, pids, ports, session names and durations.
 static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -20,6 +21,17 @@ pub struct Group<'a> {
     pub symptoms: Vec<&'a Finding>,
 }
 
+impl Group<'_> {
+    pub fn worst(&self) -> Level {
+        self.symptoms.iter().map(|symptom| symptom.severity).fold(self.alike[0].severity, Level::max)
+    }
+}
+
+/// A finding's summary without what differs from one session, or one run, to the next.
+pub fn likeness(finding: &Finding) -> Cow<'_, str> {
+    INCIDENTAL.replace_all(&finding.summary, "")
+}
+
 /// A symptom whose cause is not among `findings`, as on a later page, is a group of its own.
 pub fn group(findings: &[Finding]) -> Vec<Group<'_>> {
     let mut groups: Vec<Group> = Vec::new();
@@ -31,8 +43,8 @@ pub fn group(findings: &[Finding]) -> Vec<Group<'_>> {
             continue;
         }
         let grade = (finding.severity.as_str(), finding.confidence.as_str());
-        let likeness = (finding.rule, grade, INCIDENTAL.replace_all(&finding.summary, ""));
-        let index = *by_likeness.entry(likeness).or_insert(groups.len());
+        let key = (finding.rule, grade, likeness(finding));
+        let index = *by_likeness.entry(key).or_insert(groups.len());
         if index == groups.len() {
             groups.push(Group { alike: Vec::new(), symptoms: Vec::new() });
         }

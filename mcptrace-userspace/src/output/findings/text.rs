@@ -115,6 +115,7 @@ fn symptoms(findings: &[&Finding]) -> Option<String> {
         Rule::TimedOut => count(total, "timeout"),
         Rule::HandshakeFailed => count(total, "failed handshake"),
         Rule::ToolError => count(total, "tool error"),
+        Rule::CallError | Rule::ParseError => count(total, "JSON-RPC error"),
         Rule::HttpError => count(total, "HTTP error"),
         Rule::Fragment => count(total, "unfinished message"),
         rule => count(total, &format!("{} finding", rule.as_str())),
