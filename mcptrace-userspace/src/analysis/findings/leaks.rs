@@ -9,7 +9,7 @@ use super::seen::{Rules, Seen};
 use super::servers::Server;
 use super::wording::quote;
 use crate::analysis::envelope::Citation;
-use crate::analysis::secrets::{self, Masker, Secret, readable};
+use crate::analysis::secrets::{self, Certainty, Masker, Secret, readable};
 use crate::analysis::show::captured;
 use crate::evidence::{Direction, Entry, GapReason, Record, Time};
 
@@ -24,7 +24,7 @@ const MAX_LENGTH: usize = 256;
 struct Followed {
     spelling: Vec<u8>,
     kind: String,
-    recognised: bool,
+    certainty: Certainty,
     /// The result that brought it. `None` where the client had it first.
     origin: Option<Origin>,
 }
@@ -51,7 +51,7 @@ impl Rules for Leaks {
             self.forwarded(seen, ledger);
         }
         let rule = if outward { Rule::SecretInRequest } else { Rule::SecretInResult };
-        for secret in secrets::find(&readable(message.bytes())) {
+        for secret in credentials(message.bytes()) {
             ledger.add(
                 graded(seen.claim(rule), &secret),
                 (&secret.kind, &call.method, &call.name),
@@ -59,7 +59,7 @@ impl Rules for Leaks {
                     format!(
                         "{} holds {}.",
                         seen.describe(masker),
-                        describe(&secret.kind, secret.recognised, masker)
+                        describe(&secret.kind, secret.certainty, masker)
                     )
                 },
             );
@@ -85,12 +85,12 @@ impl Leaks {
                 let warning = "there are too many secrets to follow them all between servers";
                 return ledger.limit_reached(GapReason::SecretLimit, warning);
             }
-            let (kind, recognised, origin) =
-                (secret.kind.clone(), secret.recognised, origin.clone());
+            let (kind, certainty, origin) =
+                (secret.kind.clone(), secret.certainty, origin.clone());
             self.followed.entry(*tail).or_default().push(Followed {
                 spelling: spelling.into(),
                 kind,
-                recognised,
+                certainty,
                 origin,
             });
         }
@@ -110,12 +110,12 @@ impl Leaks {
                 {
                     continue;
                 }
-                let confidence = if secret.recognised { Level::High } else { Level::Medium };
+                let confidence = if secret.certainty == Certainty::Recognised { Level::High } else { Level::Medium };
                 ledger.add(
                     seen.claim(Rule::SecretForwarded).citing(at).confidence(confidence),
                     &secret.spelling,
                     |masker| {
-                        let what = describe(&secret.kind, secret.recognised, masker);
+                        let what = describe(&secret.kind, secret.certainty, masker);
                         format!(
                             "{} passes to {} {what} that came from {}.",
                             seen.describe(masker),
@@ -129,11 +129,12 @@ impl Leaks {
     }
 }
 
-/// Secrets in noise and fragments.
+/// Secrets in noise, fragments and error pages.
 fn stray(entry: &Entry, ledger: &mut Ledger) {
     let (session, direction) = match &entry.record {
         Record::Noise(noise) => (&noise.session, &noise.direction),
         Record::Fragment(piece) => (&piece.session, &piece.direction),
+        Record::HttpError(page) => (&page.session, &None),
         _ => return,
     };
     let rule = if *direction == Some(Direction::ToServer) {
@@ -141,26 +142,31 @@ fn stray(entry: &Entry, ledger: &mut Ledger) {
     } else {
         Rule::SecretInResult
     };
-    for secret in secrets::find(&readable(captured(&entry.record).unwrap_or_default())) {
+    for secret in credentials(captured(&entry.record).unwrap_or_default()) {
         ledger.add(
             graded(Claim::new(rule, session, [entry.seq]), &secret),
             &secret.kind,
             |masker| {
                 format!(
                     "Text that is no whole message holds {}.",
-                    describe(&secret.kind, secret.recognised, masker)
+                    describe(&secret.kind, secret.certainty, masker)
                 )
             },
         );
     }
 }
 
-fn graded(claim: Claim, secret: &Secret) -> Claim {
-    if secret.recognised { claim } else { claim.severity(Level::Medium).confidence(Level::Medium) }
+/// The secrets that are probably credentials. Far more is masked.
+fn credentials(bytes: &[u8]) -> impl Iterator<Item = Secret> {
+    secrets::find(&readable(bytes)).into_iter().filter(|secret| secret.certainty >= Certainty::Probable)
 }
 
-fn describe(kind: &str, recognised: bool, masker: Masker) -> String {
-    if recognised {
+fn graded(claim: Claim, secret: &Secret) -> Claim {
+    if secret.certainty == Certainty::Recognised { claim } else { claim.severity(Level::Medium).confidence(Level::Medium) }
+}
+
+fn describe(kind: &str, certainty: Certainty, masker: Masker) -> String {
+    if certainty == Certainty::Recognised {
         format!("a credential ({kind})")
     } else {
         format!("a value under the key \"{}\"", quote(kind, masker))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Secret;
+use super::secret::Secret;
 
 /// The length of a text up to its first `"` or `quote` that is not escaped.
 pub fn until_quote(text: &str, quote: u8) -> usize {

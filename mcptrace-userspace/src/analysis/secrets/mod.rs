@@ -6,53 +6,36 @@
 
 mod escapes;
 mod keyed;
+mod looks;
+mod names;
+mod secret;
 #[cfg(test)]
 mod tests;
 mod tokens;
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use escapes::Decoded;
+use secret::MASK;
+pub use secret::{Certainty, Secret};
 
-const MASK: &str = "[masked]";
 /// Layers of JSON inside strings. Each doubles the backslashes, so real traffic stays far below this.
 const MAX_LAYERS: u32 = 8;
 /// How far past a cut a word is followed, to see whether it is a secret.
 pub const LOOKAHEAD: usize = 8 << 10;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Secret {
-    pub range: Range<usize>,
-    /// Such as `github_token`, or the key that it stood under.
-    pub kind: String,
-    /// Whether it has the form of a credential, and not only a telling key.
-    pub recognised: bool,
-    /// The secret with its escapes decoded.
-    pub value: String,
-    /// For a JSON number, the layers of strings around it: its mask needs quotes, escaped to match.
-    number_depth: Option<u32>,
-}
-
-impl Secret {
-    fn new(text: &str, range: Range<usize>, kind: &str, recognised: bool) -> Self {
-        let value = text[range.clone()].into();
-        Self { range, kind: kind.into(), recognised, value, number_depth: None }
-    }
-}
-
 /// The secrets in a text, in order, none overlapping another.
 pub fn find(text: &str) -> Vec<Secret> {
     let mut found = search(text, 0);
-    found.sort_by_key(|secret| (secret.range.start, !secret.recognised));
+    found.sort_by_key(|secret| (secret.range.start, std::cmp::Reverse(secret.certainty)));
     found.dedup_by(|next, kept| {
         let overlaps = next.range.start < kept.range.end;
         if overlaps {
             kept.range.end = kept.range.end.max(next.range.end);
-            if !kept.recognised {
+            if kept.certainty < Certainty::Recognised && next.certainty >= kept.certainty {
                 // The later of two equals was found a layer deeper, where more is decoded.
                 (kept.kind, kept.value) = (next.kind.clone(), next.value.clone());
-                kept.recognised = next.recognised;
+                kept.certainty = next.certainty;
             }
         }
         overlaps
@@ -106,7 +89,7 @@ impl Masker {
     /// The start of the JSON value at a path such as `arguments.password`, whose last key may show it to be a secret.
     pub fn value_at(self, path: &str, value: &[u8], length: usize) -> String {
         let key = path.rsplit('.').find(|key| key.contains(char::is_alphabetic)).unwrap_or(path);
-        if !self.reveal && value != b"null" && keyed::is_flag(&format!("--{key}")) {
+        if !self.reveal && value != b"null" && keyed::is_telling(key) {
             return MASK.into();
         }
         self.excerpt(value, length)

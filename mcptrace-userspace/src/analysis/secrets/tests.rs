@@ -45,6 +45,84 @@ fn ordinary_text_is_left_alone() {
     }
 }
 
+/// The most certain secret in a text, when the text is a tool's result.
+fn certainty_in_result(text: &str) -> Option<Certainty> {
+    find(&json!({"text": text}).to_string()).iter().map(|secret| secret.certainty).max()
+}
+
+#[test]
+fn credentials_are_masked_and_reported_in_any_syntax() {
+    let mut random = fastrand::Rng::with_seed(7);
+    for text in [
+        "RAILS_SECRET_KEY_BASE=@\nPORT=80",
+        "export ADMIN_PASSWORD_PROD=@",
+        "MYSQL_PWD=x&y;@\n",
+        "SMTP_PASSWORD=two words @ # the mailer",
+        "spring.datasource.password: -@",
+        "STRIPE_KEY=@",
+        "ASYNC_TOKEN=@",
+        "deploy -token @ --now",
+        "deploy --client-secret=-@",
+        r#"{"smtpPass":"@"}"#,
+        r#"{"Cookie":["theme=dark","sid=@"]}"#,
+        r#"[["Authorization","Token @"]]"#,
+        r#"{"apiKey":{"value":"@"}}"#,
+        r#"{"auths":{"r.example":{"auth":"@"}}}"#,
+        "login(user, passwd=r'@')",
+        "$config['secret'] = '@';",
+        "api_key: str = \"@\"",
+        "token := `@`",
+        ":password => \"@\"",
+        "headers.set('X-Api-Key', '@')",
+        "env:\n  - name: API_TOKEN\n    value: \"@\"",
+        "password: |\n  @\n",
+        "<ClientSecret>@</ClientSecret>",
+        r#"<add key="ApiKey" value="@"/>"#,
+        "machine a.example login me password @",
+        "Server=db;Password=@;Encrypt=true",
+        "https://b.example/f?se=2030&sig=@&sp=r",
+        "curl -s --user me:@ https://a.example",
+        "mysql -u root -p@ shop",
+        "\u{1b}[1;31mglpat-@\u{1b}[0m",
+        "next=%22sk-@",
+    ] {
+        for _ in 0..20 {
+            let value: String = std::iter::repeat_with(|| random.alphanumeric()).take(36).collect();
+            let text = text.replace('@', &value);
+            for text in [json!({"text": text}).to_string(), text.clone()] {
+                assert!(!MASKER.text(&text).contains(&value[24..]), "{text}");
+            }
+            assert!(certainty_in_result(&text) >= Some(Certainty::Probable), "{text}");
+        }
+    }
+}
+
+#[test]
+fn code_prose_and_examples_are_not_reported() {
+    for text in [
+        "parse error: unexpected token: IDENTIFIER",
+        "const token = await session.getAccessToken();",
+        "self.password = password",
+        "connect(user=user, password=settings.DB_PASSWORD)",
+        "  password: string;",
+        "secret = base64.b64decode(data)",
+        "grep: /etc/passwd: No such file or directory",
+        r#"{"tough-cookie":"~4.1.3","js-token":"1.0.0"}"#,
+        r#"{"pad_token":"[PAD]","token_type":"Bearer","token_endpoint":"https://a.example/oauth2/v1"}"#,
+        r#"{"password":"Enter your password","confirmPassword":"Passwort bestätigen"}"#,
+        r#"{"api_key":"YOUR_API_KEY","credentials":"same-origin"}"#,
+        "Authorization: Bearer $ACCESS_TOKEN",
+        "API_KEY=sk-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
+        "DB_PASSWORD={{ vault_password }}",
+        "postgres://user:password@localhost/db",
+        "npm_package_devDependencies_typescript_eslint_parser=8",
+        "risk-assessment-for-the-third-quarter-of-2026",
+        r#"{"cacheKey":"9f86d081884c7d659a2feaa0c55ad015","key":"PROJ-1234"}"#,
+    ] {
+        assert!(certainty_in_result(text) < Some(Certainty::Probable), "{text}");
+    }
+}
+
 #[test]
 fn a_cut_never_shows_the_start_of_a_secret() {
     let key = format!(
@@ -86,6 +164,10 @@ fn awkward_text() -> impl Strategy<Value = String> {
         ",",
         "\n",
         "é",
+        "[",
+        ">",
+        "value",
+        "`",
         "12",
         "u0022",
         "a://b:c@d",
