@@ -105,6 +105,9 @@ impl Checker {
     fn event(&mut self, entry: &Entry) {
         let ledger = &mut self.ledger;
         ledger.servers.learn(&entry.record);
+        if let Record::Session(session) = &entry.record {
+            self.handshakes.learn(session);
+        }
         self.families.iter_mut().for_each(|family| family.event(entry, ledger));
         self.leaks.iter_mut().for_each(|leaks| leaks.event(entry, ledger));
     }

@@ -12,7 +12,7 @@ use super::seen::{Agreed, Revision, Seen};
 use super::wording::{detail, quote, supported_revisions};
 use crate::analysis::calls::{Call, Outcome, Role};
 use crate::analysis::recent::Recent;
-use crate::evidence::{Direction, Header, SessionId};
+use crate::evidence::{Direction, Header, Session, SessionId};
 use crate::protocol::{Kind, json, mcp};
 
 /// The first revision with no handshake. Revisions are dates, so they compare as text.
@@ -82,6 +82,14 @@ impl Handshakes {
             _ => {}
         }
         session.agreed
+    }
+
+    /// Where the handshake was before the capture, the session's record may still know the revision.
+    pub fn learn(&mut self, session: &Session) {
+        let known = self.0.or_default(&Some(session.session.clone()));
+        if known.offered.is_none() && known.agreed.revision.is_none() {
+            known.agreed.revision = session.revision.as_deref().and_then(Revision::parse);
+        }
     }
 
     pub fn ended(&mut self, call: &Call, ledger: &mut Ledger) {

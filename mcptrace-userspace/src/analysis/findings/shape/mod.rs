@@ -2,8 +2,6 @@
 
 mod grammar;
 mod tables;
-#[cfg(test)]
-mod tests;
 
 use grammar::{Problem, Shape, Verdict, Violation};
 

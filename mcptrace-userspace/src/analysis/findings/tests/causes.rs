@@ -23,7 +23,7 @@ fn tree(found: &[Finding]) -> Vec<(Rule, Option<Rule>)> {
 
 #[test]
 fn a_cause_comes_before_its_symptoms_and_they_name_the_root() {
-    let hello = sent(0, r#""id":0,"method":"initialize""#);
+    let hello = hello("2025-11-25");
     let found = findings(records![session("s1", 1, 2, "weather"), hello, ok(1, 99), closed(2)]);
     let root = Some(Rule::OrphanResponse);
     assert_eq!(

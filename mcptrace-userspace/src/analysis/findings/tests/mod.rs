@@ -1,6 +1,8 @@
 //! For each rule, a planted case and a near miss. The framing rules meet real traffic in the end-to-end tests.
 
 mod causes;
+mod http;
+mod messages;
 
 use super::*;
 use crate::analysis::fixture::*;
@@ -29,14 +31,41 @@ fn seqs(finding: &Finding) -> Vec<u64> {
     finding.evidence.iter().map(|citation| citation.seq).collect()
 }
 
+/// Asserts the rule and some of the words of the first finding, and that every other finding is its symptom.
+#[track_caller]
+fn assert_cause(records: Vec<Record>, rule: Rule, words: &[&str]) -> Finding {
+    let found = findings(records);
+    let first = found.first().expect("there is a finding");
+    let said = format!("{} {}", first.summary, first.advice);
+    assert!(first.rule == rule && words.iter().all(|word| said.contains(word)), "{found:#?}");
+    assert!(found[1..].iter().all(|other| other.caused_by == Some(first.id)), "{found:#?}");
+    first.clone()
+}
+
+#[track_caller]
+fn assert_quiet(records: Vec<Record>) {
+    let found = findings(records);
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+/// A tool's result with no content.
+fn ok(millis: i64, id: u32) -> Message {
+    got(millis, &format!(r#""id":{id},"result":{{"content":[]}}"#))
+}
+
+fn hello(revision: &str) -> Message {
+    let client = r#""capabilities":{},"clientInfo":{"name":"c","version":"1"}"#;
+    sent(0, &format!(r#""id":0,"method":"initialize","params":{{"protocolVersion":"{revision}",{client}}}"#))
+}
+
 /// A handshake at `seq` 1 and 2, and then the rest.
 fn agreed(revision: &str, capabilities: &str, rest: Vec<Record>) -> Vec<Record> {
     let result = format!(
-        r#""id":0,"result":{{"protocolVersion":"{revision}","capabilities":{capabilities}}}"#
+        r#""id":0,"result":{{"protocolVersion":"{revision}","capabilities":{capabilities},"serverInfo":{{"name":"s","version":"1"}}}}"#
     );
     [
         records![
-            sent(0, r#""id":0,"method":"initialize","params":{"capabilities":{}}"#),
+            hello(revision),
             got(0, &result)
         ],
         rest,
