@@ -5,8 +5,8 @@
 
 use foldhash::HashMap;
 
-use super::claim::{Claim, Reach};
-use super::rules::Rule;
+use super::claim::{CALL_FAILED, Claim, Reach};
+use super::rules::{Level, Rule};
 use crate::analysis::recent::Recent;
 use crate::evidence::SessionId;
 
@@ -95,6 +95,11 @@ impl Causes {
         let (symptoms, reach) = claim.explains.unwrap_or((&[], Reach::Call));
         if let Some(call) = claim.call {
             self.tie(call, OnCall { place, symptoms, is_explained: cause.is_some() });
+        }
+        // What fails behind a bridge also fails in front of it.
+        let is_failure = CALL_FAILED.contains(&claim.rule) && claim.confidence == Level::High;
+        if let Some(outer) = claim.outer_call.filter(|_| is_failure || !symptoms.is_empty()) {
+            self.explain_call(place, outer, CALL_FAILED);
         }
         let (since, until) = match reach {
             Reach::Call => return,

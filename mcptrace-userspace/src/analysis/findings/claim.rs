@@ -9,7 +9,18 @@ use crate::analysis::envelope::Citation;
 use crate::evidence::SessionId;
 
 /// The symptoms of a request or a reply that never arrived.
-pub const NO_REPLY: &[Rule] = &[Rule::Unanswered, Rule::TimedOut, Rule::HandshakeFailed, Rule::StreamCut];
+pub const NO_REPLY: &[Rule] =
+    &[Rule::Unanswered, Rule::TimedOut, Rule::HandshakeFailed, Rule::StreamCut];
+
+/// Every way in which a call can be seen to fail.
+pub const CALL_FAILED: &[Rule] = &[
+    Rule::ToolError,
+    Rule::CallError,
+    Rule::HttpError,
+    Rule::Unanswered,
+    Rule::TimedOut,
+    Rule::HandshakeFailed,
+];
 
 /// How long a finding waits before a live transcript shows it, so that a cause can overtake its symptom. A stream
 /// closes a moment before its writer's exit is known, for example.
@@ -37,6 +48,8 @@ pub struct Claim {
     pub(super) session: Option<SessionId>,
     /// The `seq` of the call that it concerns.
     pub(super) call: Option<u64>,
+    /// The `seq` of the call that this call passes on, behind a bridge or a proxy.
+    pub(super) outer_call: Option<u64>,
     /// A record that may be in another input. It is cited first.
     pub(super) earlier: Option<Citation>,
     pub(super) seqs: Vec<u64>,
@@ -62,6 +75,7 @@ impl Claim {
             rests_on_absence: false,
             session: session.clone(),
             call: None,
+            outer_call: None,
             earlier: None,
             seqs: seqs.into_iter().collect(),
             explains: None,
@@ -81,7 +95,7 @@ impl Claim {
 
     /// Ties the claim to a call.
     pub fn on(self, call: &Call) -> Self {
-        self.call(call.seq)
+        Self { outer_call: call.outer.as_ref().map(|outer| outer.call.seq), ..self.call(call.seq) }
     }
 
     /// Ties the claim to the call whose request has this `seq`.

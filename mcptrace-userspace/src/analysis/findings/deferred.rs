@@ -1,22 +1,12 @@
 //! Faults in requests, whose severity depends on whether the call then fails.
 
-use super::claim::Claim;
+use super::claim::{CALL_FAILED, Claim};
 use super::ledger::Ledger;
-use super::rules::{Level, Rule};
+use super::rules::Level;
 use super::seen::Seen;
 use super::wording::quote;
 use crate::analysis::calls::{Call, Outcome};
 use crate::analysis::recent::Recent;
-
-/// Every way in which a call can be seen to fail.
-pub const CALL_FAILED: &[Rule] = &[
-    Rule::ToolError,
-    Rule::CallError,
-    Rule::HttpError,
-    Rule::Unanswered,
-    Rule::TimedOut,
-    Rule::HandshakeFailed,
-];
 
 struct Held {
     claim: Claim,

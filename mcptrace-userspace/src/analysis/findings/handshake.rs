@@ -108,19 +108,26 @@ impl Handshake {
             let client = Declared::read(json::get(bytes, &["params", "capabilities"]), seen.seq);
             *self = Self {
                 client,
-                offered: json::get_string(bytes, &["params", "protocolVersion"]).map(|revision| quote(&*revision, ledger.masker)),
+                offered: json::get_string(bytes, &["params", "protocolVersion"])
+                    .map(|revision| quote(&*revision, ledger.masker)),
                 agreed: Agreed { from_start: true, ..Agreed::default() },
                 ..Self::default()
             };
             return;
         }
-        self.agreed.from_start |= seen.call.is("server/discover");
+        let is_probe = seen.call.is("server/discover");
+        self.agreed.from_start |= is_probe;
+        self.agreed.probe = is_probe.then(|| {
+            let parties = parties(&seen.call.session, ledger);
+            ledger.hash(("agreed", parties))
+        });
         if self.agreed.unique_ids_since.is_none() && RESERVED.find(bytes).is_some() {
             let params = json::get(bytes, &["params"]).unwrap_or_default();
             let meta = |name| mcp::reserved_meta(params, name);
             self.client = Declared::read(meta("clientCapabilities"), seen.seq).or(self.client);
             let revision = meta("protocolVersion").and_then(json::string);
-            self.agreed.revision = revision.and_then(|it| Revision::parse(&it)).or(self.agreed.revision);
+            self.agreed.revision =
+                revision.and_then(|it| Revision::parse(&it)).or(self.agreed.revision);
         }
         let method = seen.message.method.as_deref().unwrap_or_default();
         match seen.message.direction {
@@ -178,7 +185,9 @@ impl Handshake {
 
     /// A server may answer with a revision of its own. That is a failure only if the client then hangs up.
     fn compare_revisions(&mut self, seen: Seen, ledger: &mut Ledger) {
-        let Some((offered, chosen)) = self.offered.as_ref().zip(self.revision.as_ref()) else { return };
+        let Some((offered, chosen)) = self.offered.as_ref().zip(self.revision.as_ref()) else {
+            return;
+        };
         if offered != chosen {
             self.is_in_doubt = true;
             let went_on = ledger.hash(("went on", &seen.message.session));
@@ -210,30 +219,43 @@ impl Handshake {
             }
             _ => {
                 // Clients commonly ask for each list, and set the log level, whatever was declared.
-                let is_probe = end == "server" && (method.ends_with("/list") || *start == "logging/");
-                let claim = seen.claim(Rule::MissingCapability).after(declared.seq).explains_call(&[Rule::CallError]);
+                let is_probe =
+                    end == "server" && (method.ends_with("/list") || *start == "logging/");
+                let claim = seen
+                    .claim(Rule::MissingCapability)
+                    .after(declared.seq)
+                    .explains_call(&[Rule::CallError]);
                 let claim = if is_probe { claim.severity(Level::Low) } else { claim };
                 ledger.add(claim, path, |masker| {
-                    format!("The method {} was used, but the {end} did not declare the {} capability.", quote(method, masker), path.join("."))
+                    format!(
+                        "The method {} was used, but the {end} did not declare the {} capability.",
+                        quote(method, masker),
+                        path.join(".")
+                    )
                 });
             }
         }
     }
 
     fn wrong_revision(&self, seen: Seen, method: &str, ledger: &mut Ledger) {
-        ledger.add(seen.claim(Rule::WrongRevision).explains_call(&[Rule::CallError]), method, |masker| {
-            format!(
-                "The request {} was sent, which revision {} does not have.",
-                quote(method, masker),
-                self.revision.as_deref().unwrap_or("?")
-            )
-        });
+        ledger.add(
+            seen.claim(Rule::WrongRevision).explains_call(&[Rule::CallError]),
+            method,
+            |masker| {
+                format!(
+                    "The request {} was sent, which revision {} does not have.",
+                    quote(method, masker),
+                    self.revision.as_deref().unwrap_or("?")
+                )
+            },
+        );
     }
 }
 
 /// The client and the server. A client that tries again may have a new session, and start the server anew.
 fn parties(session: &Option<SessionId>, ledger: &mut Ledger) -> u64 {
-    let Some(ends) = session.as_ref().and_then(|id| ledger.servers.names.session(id)).cloned() else {
+    let Some(ends) = session.as_ref().and_then(|id| ledger.servers.names.session(id)).cloned()
+    else {
         return ledger.hash(session);
     };
     ledger.hash((ends.client.pid, ends.server.address.as_ref().or(ends.server.program.as_ref())))
@@ -252,7 +274,11 @@ fn revision_refused(seen: Seen, ledger: &mut Ledger) {
     ledger.add(claim.note("It supports", supported), (), |masker| {
         let requested = json::get_string(bytes, &["error", "data", "requested"]);
         let requested = requested.map(|it| format!(" {}", quote(&*it, masker))).unwrap_or_default();
-        format!("{} refuses the client's revision{requested}{}.", seen.describe(masker), detail(seen.call, masker))
+        format!(
+            "{} refuses the client's revision{requested}{}.",
+            seen.describe(masker),
+            detail(seen.call, masker)
+        )
     });
 }
 
@@ -261,7 +287,6 @@ fn ended(call: &Call, ledger: &mut Ledger) {
         return;
     }
     let claim = Claim::of_call(Rule::HandshakeFailed, call)
-        
         .explains_call(&[Rule::Unanswered, Rule::TimedOut]);
     let code = call.error_code.map(|code| format!(" {code}")).unwrap_or_default();
     let (claim, what) = match call.outcome {

@@ -85,8 +85,7 @@ impl Leaks {
                 let warning = "there are too many secrets to follow them all between servers";
                 return ledger.limit_reached(GapReason::SecretLimit, warning);
             }
-            let (kind, certainty, origin) =
-                (secret.kind.clone(), secret.certainty, origin.clone());
+            let (kind, certainty, origin) = (secret.kind.clone(), secret.certainty, origin.clone());
             self.followed.entry(*tail).or_default().push(Followed {
                 spelling: spelling.into(),
                 kind,
@@ -110,7 +109,11 @@ impl Leaks {
                 {
                     continue;
                 }
-                let confidence = if secret.certainty == Certainty::Recognised { Level::High } else { Level::Medium };
+                let confidence = if secret.certainty == Certainty::Recognised {
+                    Level::High
+                } else {
+                    Level::Medium
+                };
                 ledger.add(
                     seen.claim(Rule::SecretForwarded).citing(at).confidence(confidence),
                     &secret.spelling,
@@ -158,11 +161,17 @@ fn stray(entry: &Entry, ledger: &mut Ledger) {
 
 /// The secrets that are probably credentials. Far more is masked.
 fn credentials(bytes: &[u8]) -> impl Iterator<Item = Secret> {
-    secrets::find(&readable(bytes)).into_iter().filter(|secret| secret.certainty >= Certainty::Probable)
+    secrets::find(&readable(bytes))
+        .into_iter()
+        .filter(|secret| secret.certainty >= Certainty::Probable)
 }
 
 fn graded(claim: Claim, secret: &Secret) -> Claim {
-    if secret.certainty == Certainty::Recognised { claim } else { claim.severity(Level::Medium).confidence(Level::Medium) }
+    if secret.certainty == Certainty::Recognised {
+        claim
+    } else {
+        claim.severity(Level::Medium).confidence(Level::Medium)
+    }
 }
 
 fn describe(kind: &str, certainty: Certainty, masker: Masker) -> String {

@@ -260,7 +260,8 @@ impl Ledger {
         let kept = kept.filter(|finding| !self.causes.is_withdrawn(finding.id - 1));
         let mut findings: Vec<_> = kept.map(Finding::summarised).collect();
         let root = |finding: &Finding| finding.caused_by.unwrap_or(finding.id);
-        let rank = |finding: &Finding| (finding.severity, !finding.rule.is_advisory(), finding.confidence);
+        let rank =
+            |finding: &Finding| (finding.severity, !finding.rule.is_advisory(), finding.confidence);
         for finding in &findings {
             ranks[root(finding)] = ranks[root(finding)].max(rank(finding));
         }

@@ -41,7 +41,8 @@ impl Rules for Outcomes {
             // The reply may be in the capture's next file.
             Some(Outcome::Unknown) if ledger.at.input.is_continued() => return,
             Some(Outcome::Unanswered) if is_hung(call) => {
-                let end = if call.ending.is_some() { "its stream closed" } else { "the capture ended" };
+                let end =
+                    if call.ending.is_some() { "its stream closed" } else { "the capture ended" };
                 (
                     claim(Rule::Unanswered).by_absence(),
                     format!("had no reply seen for {} when {end}", waited()),
@@ -60,11 +61,16 @@ impl Rules for Outcomes {
             Some(Outcome::ToolError) => (claim(Rule::ToolError), "failed with isError".into()),
             // The handshake has a rule of its own, and a failed task is told once, of the call that began it.
             Some(Outcome::Error)
-                if !["initialize", "server/discover", "tasks/result"].iter().any(|it| call.is(it)) =>
+                if !["initialize", "server/discover", "tasks/result"]
+                    .iter()
+                    .any(|it| call.is(it)) =>
             {
                 let (meaning, advice) = meaning(call.error_code);
                 let code = call.error_code.map(|code| format!(" {code}")).unwrap_or_default();
-                (claim(Rule::CallError).advice(advice), format!("failed with JSON-RPC error{code}{meaning}"))
+                (
+                    claim(Rule::CallError).advice(advice),
+                    format!("failed with JSON-RPC error{code}{meaning}"),
+                )
             }
             _ => return,
         };
@@ -77,11 +83,23 @@ impl Rules for Outcomes {
 /// What an error's code means, in brackets, and what to do about it.
 fn meaning(code: Option<i64>) -> (&'static str, &'static str) {
     match code {
-        Some(-32601) => (" (method not found)", "Use only the methods that the other end's capabilities and revision cover."),
-        Some(-32602) => (" (invalid params)", "Compare the request's name and arguments with what the server lists."),
+        Some(-32601) => (
+            " (method not found)",
+            "Use only the methods that the other end's capabilities and revision cover.",
+        ),
+        Some(-32602) => (
+            " (invalid params)",
+            "Compare the request's name and arguments with what the server lists.",
+        ),
         Some(-32603) => (" (internal error)", "Look for the error in the server's log."),
-        Some(-32021) => (" (missing client capability)", "Use a client that has the capability which the error's data names."),
-        Some(-32022) => (" (unsupported protocol version)", "Use a revision that the error's data lists as supported."),
+        Some(-32021) => (
+            " (missing client capability)",
+            "Use a client that has the capability which the error's data names.",
+        ),
+        Some(-32022) => (
+            " (unsupported protocol version)",
+            "Use a revision that the error's data lists as supported.",
+        ),
         _ => ("", Rule::CallError.advice()),
     }
 }

@@ -116,4 +116,3 @@ fn message(seen: Seen, ledger: &mut Ledger) {
     };
     ledger.add(claim, &message.direction, says(what));
 }
-

@@ -47,7 +47,8 @@ impl Results {
     fn page_asked(&mut self, seen: Seen, ledger: &mut Ledger) {
         let cursor = json::get_string(seen.message.bytes(), &["params", "cursor"]);
         let cursor = cursor.map(|cursor| ledger.hash(&*cursor));
-        let cursors = self.listings.or_default(&ledger.hash((&seen.call.session, &seen.call.method)));
+        let cursors =
+            self.listings.or_default(&ledger.hash((&seen.call.session, &seen.call.method)));
         // A client that goes back to an earlier page of its own accord has begun another listing.
         if cursors.last().copied() != cursor {
             *cursors = Vec::from_iter(cursor);
@@ -86,7 +87,8 @@ impl Results {
         let Some(call) = held.and_then(Option::take) else { return };
         // A result may cross a cancellation on its way, which the specification allows. Only a timeout loses by it.
         let severity = if super::outcomes::timed_out(&call) { Level::Medium } else { Level::Low };
-        let seqs = [call.seq].into_iter().chain(call.ending.map(|ending| ending.seq)).chain([seen.seq]);
+        let seqs =
+            [call.seq].into_iter().chain(call.ending.map(|ending| ending.seq)).chain([seen.seq]);
         let claim = Claim::new(Rule::LateResult, &call.session, seqs).on(&call).severity(severity);
         ledger.add(claim.explains_call(&[Rule::TimedOut]), (&call.method, &call.name), |masker| {
             let took = message.time.zip(call.time).map(|(now, began)| now.since(began));
@@ -108,23 +110,34 @@ fn tokens(text: &str) -> usize {
 
 fn too_large(seen: Seen, ledger: &mut Ledger) {
     let bytes = seen.message.bytes();
-    if bytes.len() < 3 * TOKEN_LIMIT || !(seen.call.is("tools/call") || seen.call.is("tasks/result")) {
+    if bytes.len() < 3 * TOKEN_LIMIT
+        || !(seen.call.is("tools/call") || seen.call.is("tasks/result"))
+    {
         return;
     }
     let result = json::get(bytes, &["result"]).unwrap_or_default();
     let blocks = json::elements(json::get(result, &["content"]).unwrap_or_default());
     let texts = blocks.filter_map(|block| {
-        json::get_string(block, &["text"]).or_else(|| json::get_string(block, &["resource", "text"]))
+        json::get_string(block, &["text"])
+            .or_else(|| json::get_string(block, &["resource", "text"]))
     });
     // Clients give the model one of the two, as they usually say the same.
     let structured = json::get(result, &["structuredContent"]).unwrap_or_default();
-    let count = texts.map(|text| tokens(&text)).sum::<usize>().max(tokens(&String::from_utf8_lossy(structured)));
+    let count = texts
+        .map(|text| tokens(&text))
+        .sum::<usize>()
+        .max(tokens(&String::from_utf8_lossy(structured)));
     if count <= TOKEN_LIMIT {
         return;
     }
     let session = seen.message.session.as_ref().and_then(|id| ledger.servers.names.session(id));
-    let has_limit = session.is_some_and(|session| session.client.name.as_deref() == Some("claude-code"));
-    let claim = seen.claim(Rule::ResultTooLarge).severity(if has_limit { Level::Medium } else { Level::Low });
+    let has_limit =
+        session.is_some_and(|session| session.client.name.as_deref() == Some("claude-code"));
+    let claim = seen.claim(Rule::ResultTooLarge).severity(if has_limit {
+        Level::Medium
+    } else {
+        Level::Low
+    });
     ledger.add(claim, &seen.call.name, |masker| {
         format!(
             "{} has about {},000 tokens of text, past the 25,000 that Claude Code takes by default.",

@@ -56,6 +56,8 @@ pub struct Agreed {
     /// The `seq` since which no id may be used twice.
     pub unique_ids_since: Option<u64>,
     pub revision: Option<Revision>,
+    /// While `server/discover` is its latest request: the excuse that a good handshake gives for any odd answer to it.
+    pub probe: Option<u64>,
 }
 
 /// A message, with all that a rule needs to know of it.
@@ -72,8 +74,12 @@ impl Seen<'_> {
     /// A claim that cites the message, after the request that it belongs to.
     pub fn claim(&self, rule: Rule) -> Claim {
         let request = Some(self.call.seq).filter(|&seq| seq != self.seq);
-        Claim::new(rule, &self.message.session, request.into_iter().chain([self.seq]))
-            .on(self.call)
+        Claim::new(rule, &self.message.session, request.into_iter().chain([self.seq])).on(self.call)
+    }
+
+    /// The same for a fault that is harmless if it is an older server's answer to `server/discover`.
+    pub fn claim_unless_fallback(&self, rule: Rule) -> Claim {
+        self.agreed.probe.into_iter().fold(self.claim(rule), Claim::unless)
     }
 
     /// Such as `The reply to tools/call echo (id 7)`.

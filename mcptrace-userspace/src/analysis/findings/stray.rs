@@ -29,7 +29,8 @@ impl Rules for Stray {
             (Kind::Notification, _) => {
                 let method = message.method.as_deref().unwrap_or_default();
                 let latest = (seen.seq, method[..method.floor_char_boundary(128)].into());
-                self.notifications.put((message.session.clone(), message.direction.clone()), Some(latest));
+                self.notifications
+                    .put((message.session.clone(), message.direction.clone()), Some(latest));
                 self.has_notifications = true;
             }
             (_, Role::Reply { .. }) if self.has_notifications => {
@@ -81,7 +82,7 @@ impl Stray {
             let said = detail(call, ledger.masker);
             replied_to_notification(claim, &method, &said, ledger);
         } else if message.id.is_none() && message.kind == Kind::Error {
-            let claim = seen.claim(Rule::ParseError).explains_open_calls(NO_REPLY);
+            let claim = seen.claim_unless_fallback(Rule::ParseError).explains_open_calls(NO_REPLY);
             ledger.add(claim, call.error_code, |masker| {
                 let code = call.error_code.map(|code| format!(" {code}")).unwrap_or_default();
                 format!(
@@ -103,7 +104,11 @@ impl Stray {
         let claim = |rule| Claim::new(rule, &noise.session, [seq]);
         let is_request = noise.method.is_some() || json::get(text, &["method"]).is_some();
         let as_cause = |claim: Claim| {
-            if is_request { claim.explains_session(UNREAD_REQUEST, seq) } else { claim.explains_open_calls(NO_REPLY) }
+            if is_request {
+                claim.explains_session(UNREAD_REQUEST, seq)
+            } else {
+                claim.explains_open_calls(NO_REPLY)
+            }
         };
         if let Some(invalid) = noise.invalid_json {
             let offset = (invalid.offset as usize).min(text.len());
@@ -120,20 +125,30 @@ impl Stray {
             return;
         }
         // Earlier releases stored an HTTP error's page as noise, in as many records as it has lines.
-        if let Some(refusal) = self.refusals.get_mut(&noise.session).filter(|it| it.wrapping_add(1) == seq) {
+        if let Some(refusal) =
+            self.refusals.get_mut(&noise.session).filter(|it| it.wrapping_add(1) == seq)
+        {
             return *refusal = seq;
         }
         let has = |name| json::get(text, &[name]).is_some();
         let is_reply = has("result") || has("error");
         if is_reply && !has("id") && has("jsonrpc") {
-            let latest = self.latest_before(&noise.session, &noise.direction).and_then(Option::take);
+            let latest =
+                self.latest_before(&noise.session, &noise.direction).and_then(Option::take);
             if let Some((earlier, method)) = latest {
-                return replied_to_notification(claim(Rule::ReplyToNotification).after(earlier), &method, "", ledger);
+                return replied_to_notification(
+                    claim(Rule::ReplyToNotification).after(earlier),
+                    &method,
+                    "",
+                    ledger,
+                );
             }
         }
         let lack = match json::get_string(text, &["jsonrpc"]).as_deref() {
             Some("2.0") if is_reply && !has("id") => "is a reply with no \"id\"",
-            Some("2.0") if is_reply || is_request => "has an id or a method of a type that JSON-RPC does not allow",
+            Some("2.0") if is_reply || is_request => {
+                "has an id or a method of a type that JSON-RPC does not allow"
+            }
             Some("2.0") => "has no \"method\", \"result\" or \"error\"",
             _ if has("jsonrpc") => "has a \"jsonrpc\" member other than the string \"2.0\"",
             _ if has("id") && (is_reply || is_request) => "lacks the member \"jsonrpc\":\"2.0\"",
@@ -154,7 +169,10 @@ impl Stray {
 
 fn replied_to_notification(claim: Claim, method: &str, said: &str, ledger: &mut Ledger) {
     ledger.add(claim, method, |masker| {
-        format!("The notification {} got a reply, which JSON-RPC forbids{said}.", quote(method, masker))
+        format!(
+            "The notification {} got a reply, which JSON-RPC forbids{said}.",
+            quote(method, masker)
+        )
     });
 }
 
@@ -166,7 +184,9 @@ fn json_fault(text: &[u8], offset: usize) -> (&'static str, &'static str) {
     let starts = |words: &[&str]| words.iter().any(|it| word.starts_with(it.as_bytes()));
     // A parser takes the "n" of "nan" for the start of null.
     let fault = match rest.first() {
-        _ if starts(&["NaN", "nan"]) || before.ends_with(b"n") && starts(&["an"]) => return ("a bare NaN", NOT_FINITE),
+        _ if starts(&["NaN", "nan"]) || before.ends_with(b"n") && starts(&["an"]) => {
+            return ("a bare NaN", NOT_FINITE);
+        }
         _ if starts(&["Inf", "inf", "+Inf"]) => return ("a bare Infinity", NOT_FINITE),
         _ if starts(&["undefined"]) => "a bare undefined",
         _ if starts(&["None", "True", "False"]) => "Python's None, True or False",

@@ -30,6 +30,9 @@ static INSTRUCTIONS: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the patterns are valid")
 });
 
+/// Clients that put the server's name before a tool's, by the start of the name that they give themselves.
+const PREFIXING_CLIENTS: [&str; 4] = ["gemini-cli", "codex", "opencode", "claude-code"];
+
 /// One tool as a server last listed it.
 #[derive(Clone)]
 struct Listing {
@@ -110,7 +113,11 @@ impl Tools {
             changed(seen, name, old, &now, ledger);
         }
         if let Some(old) = rival {
-            ledger.add(seen.claim(Rule::ToolCollision).citing(&old.at), name, |masker| {
+            let client = session.and_then(|session| session.client.name.as_deref());
+            let is_told_apart = client
+                .is_some_and(|client| PREFIXING_CLIENTS.iter().any(|it| client.starts_with(it)));
+            let severity = if is_told_apart { Level::Low } else { Level::Medium };
+            ledger.add(seen.claim(Rule::ToolCollision).citing(&old.at).severity(severity), name, |masker| {
                 let [first, second] = [old, &now].map(|listing| listing.server.as_ref().map(|server| server.describe(masker)).unwrap_or_default());
                 format!("The tool {} is offered to one client by both {first} and {second}, so one can take the other's calls.", quote(name, masker))
             });

@@ -33,8 +33,10 @@ static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
         r"[ \t]+(?:is:?[ ]+)?",
     ];
     // The value may be in a list, under a key of its own, in a constructor, or have a letter before its quote.
-    let wrapper = r#"(?:(\[\s*|\{\s*["']?value["']?\s*:\s*|(?:Some|SecretStr|String::from)\(|[bru@])["'])?"#;
-    Regex::new(&format!("(?-u)^({}){wrapper}", separators.join("|"))).expect("the patterns are valid")
+    let wrapper =
+        r#"(?:(\[\s*|\{\s*["']?value["']?\s*:\s*|(?:Some|SecretStr|String::from)\(|[bru@])["'])?"#;
+    Regex::new(&format!("(?-u)^({}){wrapper}", separators.join("|")))
+        .expect("the patterns are valid")
 });
 
 /// Whether a word is a flag, such as `--api-key`, whose value is a secret.
@@ -51,7 +53,8 @@ pub fn find(text: &str, depth: u32) -> Vec<Secret> {
     let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
     let (mut found, mut at) = (Vec::<Secret>::new(), 0);
     while let Some(word) = WORD.find_at(text, at) {
-        let start = word.start() - text[at..word.start()].bytes().rev().take(MAX_NAME).take_while(in_name).count();
+        let start = word.start()
+            - text[at..word.start()].bytes().rev().take(MAX_NAME).take_while(in_name).count();
         let end = word.end() + text[word.end()..].bytes().take_while(in_name).count();
         if let Some((key, value)) = Key::read(text, start..end) {
             key.values(text, value, depth, &mut found);
@@ -79,7 +82,8 @@ impl<'a> Key<'a> {
         // In prose a word follows, and it cannot be a value unless the name is a flag or the word is long.
         let is_short_word = |next: &str| next.bytes().take(12).any(|byte| byte == b' ');
         let is_prose = rest.strip_prefix(' ').is_some_and(|next| {
-            next.starts_with(char::is_alphabetic) && is_short_word(next.trim_start_matches("is").trim_start_matches([':', ' ']))
+            next.starts_with(char::is_alphabetic)
+                && is_short_word(next.trim_start_matches("is").trim_start_matches([':', ' ']))
         });
         if name.len() > MAX_NAME || is_prose && !name.starts_with('-') {
             return None;
@@ -93,7 +97,10 @@ impl<'a> Key<'a> {
             ">" => before.ends_with(['<', ':']),
             // `/etc/passwd: Permission denied`
             _ if before.ends_with('/') && name == "passwd" => false,
-            _ => separator.contains([':', '=']) && !separator.contains(" is") || name.starts_with('-'),
+            _ => {
+                separator.contains([':', '=']) && !separator.contains(" is")
+                    || name.starts_with('-')
+            }
         };
         if !is_assigned {
             telling = Telling::Hint;
@@ -108,10 +115,14 @@ impl<'a> Key<'a> {
             if let Some(certainty) = self.certainty(&text[range.clone()], form) {
                 let name = self.name.trim_start_matches('-').to_ascii_lowercase();
                 let number_depth = (form == Form::Number).then_some(depth);
-                found.push(Secret { number_depth, ..Secret::new(text, range.clone(), &name, certainty) });
+                found.push(Secret {
+                    number_depth,
+                    ..Secret::new(text, range.clone(), &name, certainty)
+                });
             }
             let after = text.get(range.end + 1..).filter(|_| self.is_list);
-            let next = after.and_then(|after| after.trim_start().strip_prefix(',')).map(str::trim_start);
+            let next =
+                after.and_then(|after| after.trim_start().strip_prefix(',')).map(str::trim_start);
             let Some(next) = next.filter(|next| next.starts_with(['"', '\''])) else { return };
             start = text.len() - next.len();
         }
@@ -122,20 +133,28 @@ impl<'a> Key<'a> {
         let is_json_key = self.separator.starts_with('"') || self.separator.contains("alue\"");
         match *rest.as_bytes().first()? {
             // In `"enter a password: ",` the quote ends a string, and begins no value.
-            b'"' if !is_json_key && rest[1..].trim_start().starts_with([',', ':', '}', ']']) => None,
-            quote @ (b'"' | b'\'' | b'`') => Some((1..1 + until_quote(&rest[1..], quote), Form::Quoted)),
+            b'"' if !is_json_key && rest[1..].trim_start().starts_with([',', ':', '}', ']']) => {
+                None
+            }
+            quote @ (b'"' | b'\'' | b'`') => {
+                Some((1..1 + until_quote(&rest[1..], quote), Form::Quoted))
+            }
             _ if is_json_key => {
                 let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
                 let is_whole = !rest[digits..].starts_with(['.', 'e', 'E']);
                 (is_whole && self.telling == Telling::Password).then_some((0..digits, Form::Number))
             }
-            _ => Some((0..self.bare_length(&rest[..rest.floor_char_boundary(MAX_BARE)])?, Form::Bare)),
+            _ => Some((
+                0..self.bare_length(&rest[..rest.floor_char_boundary(MAX_BARE)])?,
+                Form::Bare,
+            )),
         }
     }
 
     /// Whether the key begins its line, as in a file of settings.
     fn begins_line(&self) -> bool {
-        let before = &self.before[self.before.floor_char_boundary(self.before.len().saturating_sub(MAX_NAME))..];
+        let before = &self.before
+            [self.before.floor_char_boundary(self.before.len().saturating_sub(MAX_NAME))..];
         let before = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '.');
         let before = before.trim_end_matches([' ', '\t', '-']).trim_end_matches("export");
         !self.name.starts_with('-') && (before.is_empty() || before.ends_with(['\n', '"']))
@@ -143,7 +162,8 @@ impl<'a> Key<'a> {
 
     fn bare_length(&self, rest: &str) -> Option<usize> {
         static NEXT_SETTING: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?-u)[&;, ][A-Za-z_][A-Za-z0-9_ .-]{0,24}=| #| --?[a-z]").expect("the pattern is valid")
+            Regex::new(r"(?-u)[&;, ][A-Za-z_][A-Za-z0-9_ .-]{0,24}=| #| --?[a-z]")
+                .expect("the pattern is valid")
         });
         let ends_line = |at: usize| match rest.as_bytes()[at..] {
             [b'\\', next, ..] => b"\"\\/bfnrtu".contains(&next),
@@ -151,9 +171,12 @@ impl<'a> Key<'a> {
             [] => true,
         };
         let is_spaced = |byte: u8| matches!(byte, b' ' | b'\t' | b'\'');
-        let is_setting = self.telling == Telling::Password && !self.separator.starts_with(' ') && self.begins_line();
+        let is_setting = self.telling == Telling::Password
+            && !self.separator.starts_with(' ')
+            && self.begins_line();
         let takes_line = self.telling == Telling::Header || is_setting || self.separator == ">";
-        let length = (0..=rest.len()).find(|&at| ends_line(at) || !takes_line && is_spaced(rest.as_bytes()[at]))?;
+        let length = (0..=rest.len())
+            .find(|&at| ends_line(at) || !takes_line && is_spaced(rest.as_bytes()[at]))?;
         let value = &rest[..length];
         if self.telling == Telling::Header {
             return Some(value.find('\'').unwrap_or(length));
@@ -161,7 +184,10 @@ impl<'a> Key<'a> {
         let value = &value[..NEXT_SETTING.find(value).map_or(length, |next| next.start())];
         let (first, more) = rest.split_at(value.find(' ').unwrap_or(value.len()));
         // "Mind the token: it expires daily."
-        let is_prose = self.separator.contains(':') && more.starts_with(' ') && first.chars().all(char::is_alphabetic) && !is_random(first);
+        let is_prose = self.separator.contains(':')
+            && more.starts_with(' ')
+            && first.chars().all(char::is_alphabetic)
+            && !is_random(first);
         let is_flag = self.separator.trim().is_empty() && value.starts_with('-');
         let is_other = is_flag || rest.starts_with(['=', '{', '[']) && !is_random(value);
         (!is_other && (is_setting || !is_prose)).then_some(value.trim_end().len())
@@ -170,21 +196,36 @@ impl<'a> Key<'a> {
     /// `None` where there is no need to mask the value.
     fn certainty(&self, value: &str, form: Form) -> Option<Certainty> {
         let is_folder = self.name.to_ascii_lowercase().ends_with("pwd") && value.starts_with('/');
-        let is_version = is_locator(value) && value.len() <= 16 && self.telling != Telling::Password;
+        let is_version =
+            is_locator(value) && value.len() <= 16 && self.telling != Telling::Password;
         if is_reference(value) || is_folder || is_version {
             return None;
         }
-        let is_variable = self.separator == "=" && !self.name.contains(char::is_lowercase) || self.name.starts_with('-');
-        let is_real = || !is_placeholder(value) && !is_locator(value) && (form != Form::Bare || is_variable || !is_code(value));
+        let is_variable = self.separator == "=" && !self.name.contains(char::is_lowercase)
+            || self.name.starts_with('-');
+        let is_real = || {
+            !is_placeholder(value)
+                && !is_locator(value)
+                && (form != Form::Bare || is_variable || !is_code(value))
+        };
         let is_probable = match self.telling {
-            Telling::Hint if !is_random(value) || value.contains(char::is_whitespace) || is_locator(value) => return None,
+            Telling::Hint
+                if !is_random(value)
+                    || value.contains(char::is_whitespace)
+                    || is_locator(value) =>
+            {
+                return None;
+            }
             Telling::Hint => self.is_sure && is_real(),
             // Several words are a label or a sentence, except where a variable is set to them.
             Telling::Password => is_real() && (is_variable || is_random(value) || !is_words(value)),
             Telling::Token | Telling::Header => {
                 let last = value.rsplit(' ').next().unwrap_or(value);
-                let is_mixed = last.len() >= 8 && last.contains(char::is_numeric) && last.contains(char::is_alphabetic);
-                is_real() && (is_random(value) || is_mixed && !is_words(value) && !last.contains('.'))
+                let is_mixed = last.len() >= 8
+                    && last.contains(char::is_numeric)
+                    && last.contains(char::is_alphabetic);
+                is_real()
+                    && (is_random(value) || is_mixed && !is_words(value) && !last.contains('.'))
                     || self.telling == Telling::Header && is_random(value)
             }
         };
@@ -201,6 +242,7 @@ enum Form {
 
 /// Whether a value reads as text for people: several words, or one in another script or with a capital at its start.
 fn is_words(value: &str) -> bool {
-    let is_label = value.chars().all(char::is_alphabetic) && !value.starts_with(|c: char| c.is_ascii_lowercase());
+    let is_label = value.chars().all(char::is_alphabetic)
+        && !value.starts_with(|c: char| c.is_ascii_lowercase());
     is_label || value.split(' ').filter(|word| word.chars().all(char::is_alphabetic)).count() >= 2
 }

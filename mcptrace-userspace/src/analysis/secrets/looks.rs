@@ -6,7 +6,8 @@ use regex::Regex;
 
 /// Whether a text has a run of 12 letters and digits or more that does not read as words.
 pub fn is_random(text: &str) -> bool {
-    let class = |byte: u8| u8::from(byte.is_ascii_lowercase()) + 2 * u8::from(byte.is_ascii_digit());
+    let class =
+        |byte: u8| u8::from(byte.is_ascii_lowercase()) + 2 * u8::from(byte.is_ascii_digit());
     let is_random_run = |run: &str| {
         // A capital before lower case begins a word, so it is not counted as a change.
         let changes = run.as_bytes().array_windows().filter(|&&[a, b]| {
@@ -27,8 +28,10 @@ fn is_uuid(text: &str) -> bool {
 
 /// Whether a value stands for nothing, or for a secret that is kept elsewhere. There is no need to mask it.
 pub fn is_reference(value: &str) -> bool {
-    matches!(value, super::secret::MASK | "string" | "null" | "true" | "false" | "None" | "undefined")
-        || value.starts_with("${") && value.ends_with('}')
+    matches!(
+        value,
+        super::secret::MASK | "string" | "null" | "true" | "false" | "None" | "undefined"
+    ) || value.starts_with("${") && value.ends_with('}')
         || value.starts_with('<') && value.ends_with('>')
         || value.bytes().all(|byte| byte == b'*')
 }

@@ -19,8 +19,10 @@ pub const WORDS: &str = "pass|pwd|secret|token|auth|cookie|cred|key|sig|session"
 const HARMLESS_TOKENS: &str = "progress page nextpage next continuation pagination cancel cancellation sync resume \
     resumption eos bos pad unk sep cls mask stop";
 /// Keys that lock something.
-const SECRET_KEYS: &str = "api secret access private account signing encryption master license app auth subscription";
-const HARMLESS_KEYS: &str = "public pub publishable cache idempotency primary foreign partition sort row object";
+const SECRET_KEYS: &str =
+    "api secret access private account signing encryption master license app auth subscription";
+const HARMLESS_KEYS: &str =
+    "public pub publishable cache idempotency primary foreign partition sort row object";
 /// Last words which show that the value only describes a secret.
 const DESCRIBING: &str = "id ids name type file path dir url uri endpoint arn ref env method algorithm sha256 fingerprint";
 
@@ -31,9 +33,15 @@ fn is_among(list: &str, word: &str) -> bool {
 /// Splits `dbPassword`, `DB_PASSWORD` and `db-password` alike, in lower case and with no digits at their ends.
 fn words(name: &str) -> Vec<String> {
     let parts = name.as_bytes().chunk_by(|a, b| {
-        a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric() && !(a.is_ascii_lowercase() && b.is_ascii_uppercase())
+        a.is_ascii_alphanumeric()
+            && b.is_ascii_alphanumeric()
+            && !(a.is_ascii_lowercase() && b.is_ascii_uppercase())
     });
-    let word = |part| String::from_utf8_lossy(part).trim_end_matches(|c: char| !c.is_alphabetic()).to_ascii_lowercase();
+    let word = |part| {
+        String::from_utf8_lossy(part)
+            .trim_end_matches(|c: char| !c.is_alphabetic())
+            .to_ascii_lowercase()
+    };
     parts.map(word).filter(|word| !word.is_empty()).collect()
 }
 
@@ -41,8 +49,11 @@ fn words(name: &str) -> Vec<String> {
 fn of_word(before: &str, word: &str) -> Option<Telling> {
     let ends = |ends: &[&str]| ends.iter().any(|end| word.ends_with(end));
     // `apikey` is `api key`.
-    let qualifier = |noun| word.strip_suffix(noun).map(|start| if start.is_empty() { before } else { start });
-    if matches!(word, "pass" | "dbpass" | "passwords") || ends(&["password", "passwd", "passphrase", "passcode", "pwd"]) {
+    let qualifier =
+        |noun| word.strip_suffix(noun).map(|start| if start.is_empty() { before } else { start });
+    if matches!(word, "pass" | "dbpass" | "passwords")
+        || ends(&["password", "passwd", "passphrase", "passcode", "pwd"])
+    {
         Some(Telling::Password)
     } else if ends(&["authorization", "cookie"]) {
         Some(Telling::Header)
@@ -50,11 +61,16 @@ fn of_word(before: &str, word: &str) -> Option<Telling> {
         (!is_among(HARMLESS_TOKENS, kind)).then_some(Telling::Token)
     } else if let Some(kind) = qualifier("key").or(qualifier("keys")) {
         let is_secret = SECRET_KEYS.split_whitespace().any(|listed| kind.ends_with(listed));
-        (!is_among(HARMLESS_KEYS, kind)).then_some(if is_secret { Telling::Token } else { Telling::Hint })
+        (!is_among(HARMLESS_KEYS, kind)).then_some(if is_secret {
+            Telling::Token
+        } else {
+            Telling::Hint
+        })
     } else if ends(&["secret", "credential", "credentials"]) {
         Some(Telling::Token)
     } else {
-        is_among("auth sig signature creds secrets tokens session sessionid", word).then_some(Telling::Hint)
+        is_among("auth sig signature creds secrets tokens session sessionid", word)
+            .then_some(Telling::Hint)
     }
 }
 

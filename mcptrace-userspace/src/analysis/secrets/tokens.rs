@@ -61,9 +61,18 @@ const SETTINGS: &[(&str, &str)] = &[
     ("private_key", r#"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----([^"]{16,}?)(?:-----END|\z)"#),
     ("url_password", r#"://[^\s"'\\/:]*:([^\s"'\\/]+)@"#),
     ("bearer_token", r"[Bb]earer +([A-Za-z0-9._~+/-]{12,}=*)"),
-    ("command_password", r#"\b(?:curl|wget|https?) [^\n"]*?(?:-u|--user|--proxy-user|--auth)[ =]?'?[^\s"'\\:]*:([^\s"'\\]+)"#),
-    ("command_password", r#"\b(?:(?:mysql|mariadb)[a-z-]* (?:[^\n"]*? )?-p|sshpass -p ?|redis-cli (?:[^\n"]*? )?-a |docker login (?:[^\n"]*? )?-p )'?([^\s"'\\]+)"#),
-    ("webhook_url", r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([A-Za-z0-9/_-]{24,})"),
+    (
+        "command_password",
+        r#"\b(?:curl|wget|https?) [^\n"]*?(?:-u|--user|--proxy-user|--auth)[ =]?'?[^\s"'\\:]*:([^\s"'\\]+)"#,
+    ),
+    (
+        "command_password",
+        r#"\b(?:(?:mysql|mariadb)[a-z-]* (?:[^\n"]*? )?-p|sshpass -p ?|redis-cli (?:[^\n"]*? )?-a |docker login (?:[^\n"]*? )?-p )'?([^\s"'\\]+)"#,
+    ),
+    (
+        "webhook_url",
+        r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([A-Za-z0-9/_-]{24,})",
+    ),
     ("telegram_token", r"[0-9]{8,10}:(AA[A-Za-z0-9_-]{30,})"),
     // The form that most providers now use. Ids have it too, so it is masked and no more.
     ("token", r"\b([a-z][a-z0-9]{1,9}_(?:[a-z]{2,6}_)?[A-Za-z0-9]{32,})\b"),
@@ -98,7 +107,11 @@ pub fn find(text: &str) -> Vec<Secret> {
             let body = body(text, prefix.range(), kind);
             at += body.len();
             if body.len() >= least && is_token(kind, body) {
-                let certainty = if body.contains("EXAMPLE") { Certainty::Possible } else { Certainty::Recognised };
+                let certainty = if body.contains("EXAMPLE") {
+                    Certainty::Possible
+                } else {
+                    Certainty::Recognised
+                };
                 found.push(Secret::new(text, prefix.start()..at, kind, certainty));
             }
         }
@@ -106,7 +119,9 @@ pub fn find(text: &str) -> Vec<Secret> {
     for ((kind, _), pattern) in SETTINGS.iter().zip(&*IN_SETTING) {
         for value in pattern.captures_iter(text).filter_map(|groups| groups.get(1)) {
             let certainty = certainty(kind, value.as_str());
-            found.extend(certainty.map(|certainty| Secret::new(text, value.range(), kind, certainty)));
+            found.extend(
+                certainty.map(|certainty| Secret::new(text, value.range(), kind, certainty)),
+            );
         }
     }
     found
@@ -126,8 +141,11 @@ fn starts_word(text: &str, at: usize) -> bool {
 
 /// The rest of the token that begins with `prefix`.
 fn body<'a>(text: &'a str, prefix: Range<usize>, kind: &str) -> &'a str {
-    let has_dots = kind == "jwt" || text[prefix.clone()].ends_with('.') || text[prefix.clone()].starts_with("gl");
-    let is_base64 = matches!(kind, "aws_bedrock_key" | "atlassian_token" | "grafana_token" | "sentry_token");
+    let has_dots = kind == "jwt"
+        || text[prefix.clone()].ends_with('.')
+        || text[prefix.clone()].starts_with("gl");
+    let is_base64 =
+        matches!(kind, "aws_bedrock_key" | "atlassian_token" | "grafana_token" | "sentry_token");
     let belongs = |byte: &u8| match byte {
         b'.' => has_dots,
         b'+' | b'/' | b'=' => is_base64,
@@ -142,7 +160,8 @@ fn is_token(kind: &str, body: &str) -> bool {
     match kind {
         "jwt" => body.split('.').count() >= 3,
         "aws_access_key_id" => {
-            body.len() == 16 && body.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+            body.len() == 16
+                && body.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
         }
         // These prefixes can also follow a slash in the middle of an image's Base64.
         "aws_bedrock_key" | "atlassian_token" => body.len() < 4096 && is_random(&body[..40]),
@@ -154,7 +173,11 @@ fn is_token(kind: &str, body: &str) -> bool {
 fn certainty(kind: &str, value: &str) -> Option<Certainty> {
     let has = |class: fn(char) -> bool| value.contains(class);
     match kind {
-        "private_key" => Some(if value.split_whitespace().any(is_random) { Certainty::Recognised } else { Certainty::Possible }),
+        "private_key" => Some(if value.split_whitespace().any(is_random) {
+            Certainty::Recognised
+        } else {
+            Certainty::Possible
+        }),
         "token" => (has(char::is_uppercase) && is_random(value)).then_some(Certainty::Possible),
         "bearer_token" if !is_random(value) => has(char::is_numeric).then_some(Certainty::Possible),
         _ if is_placeholder(value) => Some(Certainty::Possible),

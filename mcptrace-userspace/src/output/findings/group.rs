@@ -23,7 +23,10 @@ pub struct Group<'a> {
 
 impl Group<'_> {
     pub fn worst(&self) -> Level {
-        self.symptoms.iter().map(|symptom| symptom.severity).fold(self.alike[0].severity, Level::max)
+        self.symptoms
+            .iter()
+            .map(|symptom| symptom.severity)
+            .fold(self.alike[0].severity, Level::max)
     }
 }
 

@@ -9,11 +9,16 @@ use crate::analysis::findings::{Finding, Level};
 use crate::output::text::{coverage, safe};
 
 /// One test for each entry of the text. It fails if it would fail the command, and is otherwise skipped.
-pub fn write(result: &Envelope<Vec<Finding>>, fail_on: Level, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    result: &Envelope<Vec<Finding>>,
+    fail_on: Level,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let groups = group(&result.data);
     let failures = groups.iter().filter(|group| group.worst() >= fail_on).count();
     let (tests, skipped) = (groups.len().max(1), groups.len() - failures);
-    let totals = format!(r#"name="mcptrace check" tests="{tests}" failures="{failures}" errors="0""#);
+    let totals =
+        format!(r#"name="mcptrace check" tests="{tests}" failures="{failures}" errors="0""#);
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(out, "<testsuites {totals}>\n  <testsuite {totals} skipped=\"{skipped}\">")?;
     for group in &groups {
@@ -22,7 +27,11 @@ pub fn write(result: &Envelope<Vec<Finding>>, fail_on: Level, out: &mut dyn Writ
         let server = escape(first.server.as_deref().unwrap_or("mcptrace"));
         let element = if group.worst() >= fail_on { "failure" } else { "skipped" };
         writeln!(out, r#"    <testcase classname="{server}" name="{rule}: {headline}">"#)?;
-        writeln!(out, r#"      <{element} type="{}" message="{headline}">"#, first.severity.as_str())?;
+        writeln!(
+            out,
+            r#"      <{element} type="{}" message="{headline}">"#,
+            first.severity.as_str()
+        )?;
         for (label, text) in details(group) {
             writeln!(out, "{label}: {}", escape(&text))?;
         }

@@ -47,7 +47,9 @@ impl Rules for Authorization {
         let Record::Http(http) = &entry.record else { return };
         let exchange = Exchange(http);
         match (&http.auth, exchange.status()) {
-            (Some(auth), _) => self.flows.or_default(&http.session).step(entry.seq, exchange, auth, ledger),
+            (Some(auth), _) => {
+                self.flows.or_default(&http.session).step(entry.seq, exchange, auth, ledger)
+            }
             (None, 401) => {
                 self.is_used = true;
                 self.flows.or_default(&http.session).challenge(entry.seq, exchange, ledger);
@@ -70,7 +72,8 @@ impl Flow {
         self.excuse = ledger.hash(("authorised", parties, http.path()));
         self.resource = (http.request("host").unwrap_or_default().into(), http.path().into());
         let challenge = http.response("www-authenticate");
-        let has_credential = ["authorization", "x-api-key"].iter().any(|name| http.request(name).is_some());
+        let has_credential =
+            ["authorization", "x-api-key"].iter().any(|name| http.request(name).is_some());
         let (why, advice) = match (has_credential, challenge) {
             (true, _) if self.has_token => (
                 "The server refused the token that the client had just been given.",
@@ -91,14 +94,18 @@ impl Flow {
         };
         let mut claim = Claim::new(Rule::HttpError, &http.0.session, [seq]).advice(advice);
         if let Some(challenge) = challenge {
-            claim = claim.note("Its challenge", ledger.masker.excerpt(challenge.as_bytes(), 200).to_string());
+            claim = claim.note(
+                "Its challenge",
+                ledger.masker.excerpt(challenge.as_bytes(), 200).to_string(),
+            );
         }
         let claim = claim.unless(self.excuse).held_for(TIME_TO_SIGN_IN);
         let place = ledger.add(claim, advice, |masker| {
             format!("The request {} failed with HTTP status 401. {why}", http.describe(masker))
         });
         // The first 401 only began what has now failed in another way.
-        if let Some(first) = self.challenge.filter(|&first| self.has_token && Some(first) != place) {
+        if let Some(first) = self.challenge.filter(|&first| self.has_token && Some(first) != place)
+        {
             ledger.withdraw(first);
         }
         (self.began, self.challenge) = (seq, place);
@@ -111,12 +118,14 @@ impl Flow {
             self.steps.remove(0);
         }
         self.steps.push(format!("{} ({})", quote(http.path(), masker), http.status()));
-        let wanted = ["resource", "registration_endpoint", "authorization_endpoint", "token_endpoint"];
+        let wanted =
+            ["resource", "registration_endpoint", "authorization_endpoint", "token_endpoint"];
         let given = wanted.iter().filter_map(|name| auth.endpoints.get_key_value(*name));
         self.endpoints.extend(given.map(|(name, url)| (name.clone(), url.clone())));
 
         // Clients try several addresses for metadata, and sign in afresh when a token cannot be refreshed.
-        let is_discovery = matches!(auth.step, AuthStep::ResourceMetadata | AuthStep::ServerMetadata);
+        let is_discovery =
+            matches!(auth.step, AuthStep::ResourceMetadata | AuthStep::ServerMetadata);
         let is_overtaken = |failure: &mut (usize, bool)| failure.1 || !is_discovery;
         if let Some((place, _)) = self.failure.take_if(is_overtaken) {
             ledger.withdraw(place);
@@ -137,14 +146,19 @@ impl Flow {
     /// What went wrong with a step, to follow its request in a sentence.
     fn problem(&self, http: Exchange, auth: &Auth, masker: Masker) -> Option<String> {
         if http.status() >= 400 || auth.error.is_some() {
-            let code = auth.error.as_ref().map(|code| format!(" and the error {}", quote(code, masker)));
+            let code =
+                auth.error.as_ref().map(|code| format!(" and the error {}", quote(code, masker)));
             return Some(format!("got HTTP status {}{}", http.status(), code.unwrap_or_default()));
         }
-        if http.is_success() && http.responds_with("text/html") && auth.step != AuthStep::Authorization {
+        if http.is_success()
+            && http.responds_with("text/html")
+            && auth.step != AuthStep::Authorization
+        {
             return Some("got a web page, where JSON was due".into());
         }
         // A client must refuse metadata that is for another resource. If this one goes on, the finding is withdrawn.
-        let named = auth.endpoints.get("resource").filter(|_| auth.step == AuthStep::ResourceMetadata)?;
+        let named =
+            auth.endpoints.get("resource").filter(|_| auth.step == AuthStep::ResourceMetadata)?;
         let (host, path) = host_and_path(named)?;
         let (own_host, own_path) = &self.resource;
         (!host.eq_ignore_ascii_case(own_host) || !own_path.starts_with(path)).then(|| {
@@ -153,19 +167,32 @@ impl Flow {
         })
     }
 
-    fn raise(&self, seq: u64, http: Exchange, auth: &Auth, problem: String, ledger: &mut Ledger) -> Option<usize> {
+    fn raise(
+        &self,
+        seq: u64,
+        http: Exchange,
+        auth: &Auth,
+        problem: String,
+        ledger: &mut Ledger,
+    ) -> Option<usize> {
         let (step, member) = step_name(&auth.step);
         let mut claim = Claim::new(Rule::AuthorizationFailed, &http.0.session, [self.began, seq])
             .advice(advice(auth))
             .unless(self.excuse);
         match self.endpoints.get(member) {
-            Some(url) if host_and_path(url).is_some_and(|(_, path)| path != http.path().trim_end_matches('/')) => {
+            Some(url)
+                if host_and_path(url)
+                    .is_some_and(|(_, path)| path != http.path().trim_end_matches('/')) =>
+            {
                 claim = claim
                     .note("Advertised", format!("the metadata gives {} as {member}.", quote(url, ledger.masker)))
                     .advice("Have the client use the address in the metadata. If it guessed, check that it can fetch and accept that metadata.");
             }
             None if !member.is_empty() => {
-                claim = claim.note("Advertised", format!("no metadata gave a {member}, so the client guessed."));
+                claim = claim.note(
+                    "Advertised",
+                    format!("no metadata gave a {member}, so the client guessed."),
+                );
             }
             _ => {}
         }
@@ -213,7 +240,9 @@ fn advice(auth: &Auth) -> &'static str {
         (_, Some("invalid_scope" | "invalid_target")) => {
             "Check the scopes and the resource that the client asks for against the server's metadata."
         }
-        (_, Some("invalid_redirect_uri")) => "Allow the client's redirect URI at the authorisation server.",
+        (_, Some("invalid_redirect_uri")) => {
+            "Allow the client's redirect URI at the authorisation server."
+        }
         (AuthStep::ResourceMetadata, _) => {
             "Serve the metadata at the address in WWW-Authenticate, without authorisation, and with the server's public URL as its resource."
         }

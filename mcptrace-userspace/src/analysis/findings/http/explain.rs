@@ -61,7 +61,8 @@ pub fn explain(http: Exchange, known: &Circumstances, masker: Masker) -> Option<
             "Send the revision that the handshake agreed, or upgrade the older end.",
         ),
         400 if !in_session && known.has_session_id && (says("session") || !says("pars")) => (
-            "The request lacks the Mcp-Session-Id header, though the server had given an id.".into(),
+            "The request lacks the Mcp-Session-Id header, though the server had given an id."
+                .into(),
             "Send the id with every later request. Check that no proxy drops it; a browser also needs it in Access-Control-Expose-Headers.",
         ),
         400 if !in_session && says("session") => (
@@ -69,7 +70,8 @@ pub fn explain(http: Exchange, known: &Circumstances, masker: Masker) -> Option<
             "Begin with initialize, and send the Mcp-Session-Id of its response with every later request. Check that no proxy drops it.",
         ),
         status @ (400 | 404) if in_session && (status == 404 || says("session")) => (
-            "The session is unknown to the server: it has expired, or the server was restarted.".into(),
+            "The session is unknown to the server: it has expired, or the server was restarted."
+                .into(),
             START_AGAIN,
         ),
         400 if says("not initialized") || says("already initialized") => (
@@ -83,7 +85,8 @@ pub fn explain(http: Exchange, known: &Circumstances, masker: Masker) -> Option<
         ),
         405 => {
             let method = quote(http.0.method.as_deref().unwrap_or("the method"), masker);
-            let allowed = http.response("allow").map(|allow| format!("; it allows {}", quote(allow, masker)));
+            let allowed =
+                http.response("allow").map(|allow| format!("; it allows {}", quote(allow, masker)));
             (
                 format!("This URL does not take {method}{}.", allowed.unwrap_or_default()),
                 if http.is("GET") {
@@ -96,7 +99,8 @@ pub fn explain(http: Exchange, known: &Circumstances, masker: Masker) -> Option<
         406 => {
             let needed: &[_] = if http.is("GET") { &[EVENT_STREAM] } else { &[JSON, EVENT_STREAM] };
             let accept = http.request("accept").unwrap_or_default();
-            let lacking: Vec<_> = needed.iter().copied().filter(|kind| !names_type(accept, kind)).collect();
+            let lacking: Vec<_> =
+                needed.iter().copied().filter(|kind| !names_type(accept, kind)).collect();
             let lacks = match &lacking[..] {
                 [] => "which is right, so a proxy may have changed it".into(),
                 lacking => format!("so it does not name {}", lacking.join(" or ")),

@@ -90,7 +90,8 @@ impl Rules for Refusals {
                 ledger.excuse(("fallback", call.seq));
             }
             (Some(Outcome::HttpError), Some(300..400)) => {
-                if let Some((seq, http)) = self.sessions.or_default(&call.session).redirect.clone() {
+                if let Some((seq, http)) = self.sessions.or_default(&call.session).redirect.clone()
+                {
                     self.raise(Refusal { seq, http, call: Some(call.clone()) }, None, ledger);
                 }
             }
@@ -158,7 +159,10 @@ impl Refusals {
             let is_empty = status == 204 || http.response("content-length") == Some("0");
             let claim = claim(Rule::NotificationStatus)
                 .severity(if is_empty { Level::Low } else { Level::Medium })
-                .explains_session(&[Rule::Noise, Rule::ReplyToNotification, Rule::MalformedMessage], seq);
+                .explains_session(
+                    &[Rule::Noise, Rule::ReplyToNotification, Rule::MalformedMessage],
+                    seq,
+                );
             let place = ledger.add(claim, status, |masker| {
                 let body = if is_empty { "" } else { " and a body" };
                 format!(
@@ -167,7 +171,10 @@ impl Refusals {
                 )
             });
             self.sessions.or_default(&http.0.session).odd_status = place;
-        } else if !http.0.ids.is_empty() && !http.responds_with(JSON) && !http.responds_with(EVENT_STREAM) {
+        } else if !http.0.ids.is_empty()
+            && !http.responds_with(JSON)
+            && !http.responds_with(EVENT_STREAM)
+        {
             // After a late attach to HTTP/2 a header may be unknown, and a legacy post may be taken for a streamable one.
             let is_known = media_type.is_some() || http.0.version != "2";
             if !is_known || status == 202 {
@@ -201,7 +208,8 @@ impl Refusals {
         ledger: &mut Ledger,
     ) {
         let is_its = |refusal: &Refusal| {
-            refusal.http.session == *session && exchange.is_none_or(|it| it == refusal.http.exchange)
+            refusal.http.session == *session
+                && exchange.is_none_or(|it| it == refusal.http.exchange)
         };
         let found = self.waiting.iter().rposition(is_its);
         if let Some(refusal) = found.and_then(|index| self.waiting.remove(index)) {
@@ -235,7 +243,8 @@ impl Refusals {
         }
         let supported = supported_revisions(text, masker);
         // A client may go on with a new session, another revision or the other transport.
-        if advice == Some(START_AGAIN) || supported.is_some() || http.is("GET") && !state.is_working {
+        if advice == Some(START_AGAIN) || supported.is_some() || http.is("GET") && !state.is_working
+        {
             let parties = http.parties(ledger);
             claim = claim.unless(ledger.hash(("new session", parties)));
         }
@@ -263,13 +272,19 @@ impl Refusals {
 /// What an error's body says: the message in its JSON, or its text without any markup.
 fn server_text(body: &[u8], masker: Masker) -> Option<String> {
     static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?is)(?:<style.*?</style>|<script.*?</script>|<[^>]*>|\s)+").expect("the pattern is valid")
+        Regex::new(r"(?is)(?:<style.*?</style>|<script.*?</script>|<[^>]*>|\s)+")
+            .expect("the pattern is valid")
     });
     let places: [&[&str]; 5] =
         [&["error", "message"], &["error_description"], &["message"], &["detail"], &["error"]];
-    let text = places.iter().find_map(|path| json::get_string(body, path)).unwrap_or(readable(body));
+    let text =
+        places.iter().find_map(|path| json::get_string(body, path)).unwrap_or(readable(body));
     // Masking comes first, since a tag or a line's end may be what shows a secret to be one.
     let text = masker.excerpt(text.as_bytes(), LOOKAHEAD);
-    let text = if text.trim_start().starts_with('<') { MARKUP.replace_all(&text, " ").into() } else { text.to_string() };
+    let text = if text.trim_start().starts_with('<') {
+        MARKUP.replace_all(&text, " ").into()
+    } else {
+        text.to_string()
+    };
     Some(masker.excerpt(text.trim().as_bytes(), 200).to_string()).filter(|text| !text.is_empty())
 }

@@ -12,7 +12,9 @@ use crate::analysis::findings::rules::{Level, Rule};
 use crate::analysis::findings::seen::{Rules, Seen};
 use crate::analysis::findings::wording::{named, seconds};
 use crate::analysis::recent::Recent;
-use crate::evidence::{self, Close, Digest, Direction, Entry, Http, Record, SessionId, Time, Transport};
+use crate::evidence::{
+    self, Close, Digest, Direction, Entry, Http, Record, SessionId, Time, Transport,
+};
 
 /// An event that takes this long to cross a proxy was held back.
 const HELD: Duration = Duration::from_secs(1);
@@ -73,7 +75,9 @@ impl Rules for Streams {
             Record::Http(http) => self.opened(entry.seq, http, ledger),
             Record::Endpoint(event) => {
                 let Some((session, time)) = event.session.as_ref().zip(event.time) else { return };
-                if let Some(client) = ledger.servers.names.session(session).and_then(|it| it.client.pid) {
+                if let Some(client) =
+                    ledger.servers.names.session(session).and_then(|it| it.client.pid)
+                {
                     self.endpoints.put(client, (entry.seq, time));
                 }
                 if let Some(opening) = self.opening.get_mut(session) {
@@ -92,10 +96,13 @@ impl Rules for Streams {
             return;
         }
         let cut = self.cuts.get_mut(&ledger.hash((&call.session, &call.id))).and_then(Option::take);
-        let legacy_cut = call.ending.filter(|_| call.lost_server && call.transport == Some(Transport::Sse));
-        let cut = cut.filter(|(seq, _)| *seq > call.seq).or(legacy_cut.map(|end| (end.seq, end.time)));
+        let legacy_cut =
+            call.ending.filter(|_| call.lost_server && call.transport == Some(Transport::Sse));
+        let cut =
+            cut.filter(|(seq, _)| *seq > call.seq).or(legacy_cut.map(|end| (end.seq, end.time)));
         if let Some((seq, time)) = cut {
-            let after = time.zip(call.time).map(|(cut, began)| cut.since(began)).unwrap_or_default();
+            let after =
+                time.zip(call.time).map(|(cut, began)| cut.since(began)).unwrap_or_default();
             let claim = Claim::new(Rule::StreamCut, &call.session, [call.seq, seq]).on(call);
             ledger.add(claim.by_absence().explains_call(NO_REPLY), (&call.method, &call.name), |masker| {
                 format!(
@@ -121,14 +128,17 @@ impl Rules for Streams {
 impl Streams {
     fn opened(&mut self, seq: u64, http: &Http, ledger: &mut Ledger) {
         let exchange = Exchange(http);
-        let is_stream = exchange.is("GET") && exchange.is_success() && exchange.responds_with(EVENT_STREAM);
+        let is_stream =
+            exchange.is("GET") && exchange.is_success() && exchange.responds_with(EVENT_STREAM);
         // Streamable HTTP has a GET stream too, which may stay silent. It follows a handshake, and says so.
         let headers = ["mcp-session-id", "mcp-protocol-version", "last-event-id"];
         let is_legacy = is_stream && headers.iter().all(|name| exchange.request(name).is_none());
-        let Some((session, time)) = http.session.as_ref().zip(http.time).filter(|_| is_legacy) else {
+        let Some((session, time)) = http.session.as_ref().zip(http.time).filter(|_| is_legacy)
+        else {
             return;
         };
-        let has_agreed = ledger.servers.names.session(session).is_some_and(|it| it.revision.is_some());
+        let has_agreed =
+            ledger.servers.names.session(session).is_some_and(|it| it.revision.is_some());
         if !has_agreed && self.opening.len() < MAX_OPENING {
             let request = exchange.describe(ledger.masker);
             self.opening.insert(session.clone(), Opening { seq, time, request, endpoint: None });
@@ -166,19 +176,26 @@ impl Streams {
             opening.time.since(*time).max(time.since(opening.time)) < HELD
         };
         let (request, waited) = (&opening.request, seconds(now.since(opening.time)));
-        let claim = Claim::new(Rule::StreamHeld, &Some(session.clone()), [opening.seq]).by_absence();
+        let claim =
+            Claim::new(Rule::StreamHeld, &Some(session.clone()), [opening.seq]).by_absence();
         let (claim, headline) = match (opening.endpoint, upstream.filter(is_its)) {
             (None, Some((proxy, (seq, _)))) => (
                 claim.after(seq),
-                format!("The server sent the endpoint event, and a proxy (pid {proxy}) held it in a buffer: after {waited} it had not reached the client of {request}."),
+                format!(
+                    "The server sent the endpoint event, and a proxy (pid {proxy}) held it in a buffer: after {waited} it had not reached the client of {request}."
+                ),
             ),
             (None, None) => (
                 claim.confidence(Level::Medium).unless(ledger.hash(("endpoint", &session))),
-                format!("The event stream of {request} gave no endpoint event in {waited}, so the client could send nothing. A proxy may have held it in a buffer, or the server may not speak the legacy SSE transport."),
+                format!(
+                    "The event stream of {request} gave no endpoint event in {waited}, so the client could send nothing. A proxy may have held it in a buffer, or the server may not speak the legacy SSE transport."
+                ),
             ),
             (Some((seq, _)), _) => (
                 claim.after(seq).call(seq).severity(Level::Low).confidence(Level::Low),
-                format!("The endpoint event of {request} was sent, and no message followed in {waited}. A proxy may have held it in a buffer."),
+                format!(
+                    "The endpoint event of {request} was sent, and no message followed in {waited}. A proxy may have held it in a buffer."
+                ),
             ),
         };
         let place = ledger.add(claim, "endpoint", |_| headline);
@@ -197,10 +214,13 @@ impl Streams {
         };
         let earlier = message.sender.and_then(|pid| self.received.get_mut(&key(pid))?.take());
         if let Some(pid) = message.receiver.filter(|&pid| Some(pid) != message.sender) {
-            self.received.put(key(pid), Some(Received { seq: seen.seq, time, sha256: message.sha256 }));
+            self.received
+                .put(key(pid), Some(Received { seq: seen.seq, time, sha256: message.sha256 }));
         }
         let is_same = |it: &Received| it.sha256 == message.sha256 && it.seq > seen.call.seq;
-        let Some(earlier) = earlier.filter(|it| is_same(it) && time.since(it.time) >= HELD) else { return };
+        let Some(earlier) = earlier.filter(|it| is_same(it) && time.since(it.time) >= HELD) else {
+            return;
+        };
         let claim = seen.claim(Rule::StreamHeld).after(earlier.seq).explains_call(NO_REPLY);
         ledger.add(claim, "late", |masker| {
             format!(
@@ -214,7 +234,8 @@ impl Streams {
     }
 
     fn never_crossed(&mut self, call: &Call, proxy: u32, ledger: &mut Ledger) {
-        let gave_up = call.ending.and_then(|ending| ending.time).or(ledger.at.time).unwrap_or_default();
+        let gave_up =
+            call.ending.and_then(|ending| ending.time).or(ledger.at.time).unwrap_or_default();
         let reply = self.received.get(&ledger.hash((proxy, &call.id))).copied().flatten();
         let is_its = |reply: &Received| reply.seq > call.seq && gave_up.since(reply.time) >= HELD;
         let Some(reply) = reply.filter(is_its) else { return };
@@ -234,10 +255,14 @@ impl Streams {
         if seen.role == Role::Progress && call.progress == 1 {
             return self.first_progress.put(call.seq, time);
         }
-        let Some(latency) = call.latency().filter(|_| call.progress >= 3 && seen.message.sender.is_none()) else {
+        let Some(latency) =
+            call.latency().filter(|_| call.progress >= 3 && seen.message.sender.is_none())
+        else {
             return;
         };
-        if latency >= HELD && self.first_progress.get(&call.seq).is_some_and(|first| time.since(*first) < BURST) {
+        if latency >= HELD
+            && self.first_progress.get(&call.seq).is_some_and(|first| time.since(*first) < BURST)
+        {
             let claim = seen.claim(Rule::StreamHeld).severity(Level::Low).confidence(Level::Medium);
             ledger.add(claim, "burst", |masker| {
                 format!(

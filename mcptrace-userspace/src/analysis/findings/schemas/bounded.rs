@@ -81,7 +81,8 @@ impl Schema {
         }
         // MCP's default is 2020-12. Many servers write draft 7 without saying so, which the second try takes.
         let declared = root.as_object_mut().and_then(|root| root.remove("$schema"));
-        let is_old = declared.as_ref().and_then(Value::as_str).is_some_and(|uri| uri.contains("draft-0"));
+        let is_old =
+            declared.as_ref().and_then(Value::as_str).is_some_and(|uri| uri.contains("draft-0"));
         let drafts = [Draft::Draft202012, Draft::Draft7];
         let patterns = || {
             PatternOptions::fancy_regex()
@@ -113,7 +114,9 @@ impl Schema {
         }
         let instance: Value = serde_json::from_slice(text).map_err(|_| Unchecked::Unusable)?;
         let fuel = (50_000 + 64 * text.len()) >> self.survey.unevaluated;
-        Walk { root: &self.root, fuel }.visit(&self.root, &instance, 0).ok_or(Unchecked::TooCostly)?;
+        Walk { root: &self.root, fuel }
+            .visit(&self.root, &instance, 0)
+            .ok_or(Unchecked::TooCostly)?;
         if self.validator.is_valid(&instance) {
             return Ok(None);
         }
@@ -148,12 +151,18 @@ impl Walk<'_> {
         let Some(keywords) = schema.as_object() else { return Some(()) };
         (depth < MAX_DEPTH).then_some(())?;
         self.burn(keywords.len())?;
-        keywords.iter().try_for_each(|(keyword, argument)| {
-            self.apply(keyword, argument, instance, depth + 1)
-        })
+        keywords
+            .iter()
+            .try_for_each(|(keyword, argument)| self.apply(keyword, argument, instance, depth + 1))
     }
 
-    fn apply(&mut self, keyword: &str, argument: &Value, instance: &Value, depth: u32) -> Option<()> {
+    fn apply(
+        &mut self,
+        keyword: &str,
+        argument: &Value,
+        instance: &Value,
+        depth: u32,
+    ) -> Option<()> {
         let members = || instance.as_object().into_iter().flat_map(Map::values);
         let items = || instance.as_array().into_iter().flatten();
         match keyword {
@@ -166,19 +175,25 @@ impl Walk<'_> {
             "not" | "if" | "then" | "else" => self.visit(argument, instance, depth),
             // The error of each alternative that fails keeps a copy of the value.
             "allOf" | "anyOf" | "oneOf" | "dependentSchemas" | "dependencies" => children(argument)
-                .try_for_each(|branch| self.read(instance).and(self.visit(branch, instance, depth))),
-            "properties" => instance.as_object().into_iter().flatten().try_for_each(|(name, value)| {
-                self.visit(argument.get(name).unwrap_or(&Value::Null), value, depth)
-            }),
+                .try_for_each(|branch| {
+                    self.read(instance).and(self.visit(branch, instance, depth))
+                }),
+            "properties" => {
+                instance.as_object().into_iter().flatten().try_for_each(|(name, value)| {
+                    self.visit(argument.get(name).unwrap_or(&Value::Null), value, depth)
+                })
+            }
             "additionalProperties" | "unevaluatedProperties" => {
                 members().try_for_each(|value| self.visit(argument, value, depth))
             }
             "patternProperties" => children(argument).try_for_each(|schema| {
                 members().try_for_each(|value| self.burn(64).and(self.visit(schema, value, depth)))
             }),
-            "propertyNames" => instance.as_object().into_iter().flat_map(Map::keys).try_for_each(
-                |name| self.visit(argument, &name.as_str().into(), depth),
-            ),
+            "propertyNames" => instance
+                .as_object()
+                .into_iter()
+                .flat_map(Map::keys)
+                .try_for_each(|name| self.visit(argument, &name.as_str().into(), depth)),
             "items" | "prefixItems" if argument.is_array() => children(argument)
                 .zip(items())
                 .try_for_each(|(schema, item)| self.visit(schema, item, depth)),

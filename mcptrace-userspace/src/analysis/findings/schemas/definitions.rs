@@ -103,7 +103,9 @@ pub fn check(seen: Seen, tools: &[u8], ledger: &mut Ledger) {
         }
         for found in found {
             match kinds.iter_mut().find(|(known, ..)| known.0 == found.0) {
-                Some((_, named, _)) if named.len() <= MAX_OTHERS => named.push(quote(&*name, masker)),
+                Some((_, named, _)) if named.len() <= MAX_OTHERS => {
+                    named.push(quote(&*name, masker))
+                }
                 Some((.., unnamed)) => *unnamed += 1,
                 None => kinds.push((found, vec![quote(&*name, masker)], 0)),
             }
@@ -130,14 +132,19 @@ fn name_defect(name: &str, masker: Masker) -> Option<Found> {
         Some(c) => {
             let c = quote(format!("{c:?}"), masker);
             let allowed = "letters, digits, underscores, hyphens and dots";
-            (Defect::IllegalName, format!("has the character {c} in its name, where MCP allows {allowed}"))
+            (
+                Defect::IllegalName,
+                format!("has the character {c} in its name, where MCP allows {allowed}"),
+            )
         }
-        None if !(1..=128).contains(&length) => {
-            (Defect::IllegalName, format!("has a name of {length} characters, where MCP allows 1 to 128"))
-        }
-        None if length > 64 => {
-            (Defect::LongName, format!("has a name of {length} characters, past the 64 that model APIs take"))
-        }
+        None if !(1..=128).contains(&length) => (
+            Defect::IllegalName,
+            format!("has a name of {length} characters, where MCP allows 1 to 128"),
+        ),
+        None if length > 64 => (
+            Defect::LongName,
+            format!("has a name of {length} characters, past the 64 that model APIs take"),
+        ),
         None if name.contains('.') => (Defect::DottedName, "has a dot in its name".into()),
         None => return None,
     })
@@ -155,7 +162,8 @@ fn schema_defects(member: &str, schema: &Value, masker: Masker) -> Vec<Found> {
     }
     let dangles = |node: &Value| {
         let pointer = node["$ref"].as_str().and_then(|target| target.strip_prefix("#/"));
-        let pointer = pointer.map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy());
+        let pointer =
+            pointer.map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy());
         pointer.is_some_and(|pointer| schema.pointer(&format!("/{pointer}")).is_none())
     };
     // Inside a schema with an `$id` of its own, a pointer starts from there.
@@ -173,7 +181,9 @@ fn schema_defects(member: &str, schema: &Value, masker: Masker) -> Vec<Found> {
 
 /// What matters only in the schema that is sent to the model.
 fn input_defects(schema: &Value, masker: Masker) -> impl Iterator<Item = Found> {
-    let is_array = |node: &Value| node["type"] == "array" || children(&node["type"]).any(|kind| kind == "array");
+    let is_array = |node: &Value| {
+        node["type"] == "array" || children(&node["type"]).any(|kind| kind == "array")
+    };
     let bare_array = find(schema, &|node| is_array(node) && node["items"].is_null());
     let bare_array = bare_array.map(|(path, _)| {
         let path = quote(path.trim_start_matches('.'), masker);
@@ -181,8 +191,9 @@ fn input_defects(schema: &Value, masker: Masker) -> impl Iterator<Item = Found> 
     });
     let keywords = ["oneOf", "anyOf", "allOf", "not", "enum"];
     let composition = keywords.into_iter().find(|keyword| schema.get(keyword).is_some());
-    let composition = composition
-        .map(|keyword| (Defect::CompositionAtTop, format!("has {keyword} at the top level of its inputSchema")));
+    let composition = composition.map(|keyword| {
+        (Defect::CompositionAtTop, format!("has {keyword} at the top level of its inputSchema"))
+    });
     let mut parameters = schema["properties"].as_object().into_iter().flatten();
     let odd = parameters
         .find(|(name, _)| !(1..=64).contains(&name.len()) || !name.chars().all(is_name_character));

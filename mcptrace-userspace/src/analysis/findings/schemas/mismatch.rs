@@ -85,10 +85,14 @@ fn expected_types(error: &ValidationError) -> Vec<String> {
         _ => {
             let of_same_value = |inner: &ValidationError| {
                 let types = expected_types(inner);
-                (inner.instance_path() == error.instance_path() && !types.is_empty()).then_some(types)
+                (inner.instance_path() == error.instance_path() && !types.is_empty())
+                    .then_some(types)
             };
-            let mut types: Vec<String> =
-                alternatives(error).map(of_same_value).collect::<Option<Vec<_>>>().unwrap_or_default().concat();
+            let mut types: Vec<String> = alternatives(error)
+                .map(of_same_value)
+                .collect::<Option<Vec<_>>>()
+                .unwrap_or_default()
+                .concat();
             types.sort();
             types.dedup();
             types

@@ -56,10 +56,13 @@ pub struct Schemas {
 
 impl Rules for Schemas {
     fn message(&mut self, seen: Seen, ledger: &mut Ledger) {
-        let is_result = matches!(seen.role, Role::Reply { .. }) && seen.message.kind == Kind::Response;
+        let is_result =
+            matches!(seen.role, Role::Reply { .. }) && seen.message.kind == Kind::Response;
         match seen.call.method.as_deref() {
             Some("tools/call") if self.stored.is_empty() => {}
-            Some("tools/call") if seen.message.kind == Kind::Request => self.arguments(seen, ledger),
+            Some("tools/call") if seen.message.kind == Kind::Request => {
+                self.arguments(seen, ledger)
+            }
             Some("tools/call") if is_result => self.output(seen, ledger),
             Some("tools/list") if is_result => self.list(seen, ledger),
             Some("notifications/tools/list_changed") => {
@@ -125,12 +128,19 @@ impl Schemas {
         self.tools.get_mut(&ledger.hash((session, generation, seen.call.name.as_deref()?))).copied()
     }
 
-    fn mismatch(&mut self, key: u64, root: &str, text: &[u8], ledger: &mut Ledger) -> Option<Mismatch> {
+    fn mismatch(
+        &mut self,
+        key: u64,
+        root: &str,
+        text: &[u8],
+        ledger: &mut Ledger,
+    ) -> Option<Mismatch> {
         self.make_room(ledger);
         let stored = self.stored.get_mut(&key)?;
         if let Stored::Text(source) = stored {
             let schema = Schema::compile(source).map(Box::new);
-            self.weight += source.len() * EXPANSION + schema.as_ref().map_or(0, |schema| schema.pattern_memory());
+            self.weight += source.len() * EXPANSION
+                + schema.as_ref().map_or(0, |schema| schema.pattern_memory());
             *stored = Stored::Compiled(schema);
         }
         let verdict = match stored {
@@ -160,7 +170,8 @@ impl Schemas {
             claim = claim.advice("The string holds JSON, so the value was encoded twice. Send the value itself, or have the server parse such strings.");
         }
         let what = seen.describe(ledger.masker);
-        let headline = format!("{what} does not match the tool's inputSchema: {}.", mismatch.sentence);
+        let headline =
+            format!("{what} does not match the tool's inputSchema: {}.", mismatch.sentence);
         let subject = ledger.hash((&seen.call.name, mismatch.keyword_path));
         self.bad_arguments.hold(seen, claim, subject, headline);
     }
@@ -173,14 +184,23 @@ impl Schemas {
         }
         let (subject, problem) = match json::get(result, &["structuredContent"]) {
             Some(content) => {
-                let Some(found) = self.mismatch(schema, "structuredContent", content, ledger) else {
+                let Some(found) = self.mismatch(schema, "structuredContent", content, ledger)
+                else {
                     return;
                 };
-                (found.keyword_path, format!("does not match the tool's outputSchema: {}", found.sentence))
+                (
+                    found.keyword_path,
+                    format!("does not match the tool's outputSchema: {}", found.sentence),
+                )
             }
             // The call goes on as a task.
-            None if ["task", "taskId"].iter().any(|name| json::get(result, &[name]).is_some()) => return,
-            None => (String::new(), "has no structuredContent, though the tool declares an outputSchema".into()),
+            None if ["task", "taskId"].iter().any(|name| json::get(result, &[name]).is_some()) => {
+                return;
+            }
+            None => (
+                String::new(),
+                "has no structuredContent, though the tool declares an outputSchema".into(),
+            ),
         };
         let claim = seen.claim(Rule::InvalidOutput).after(seq);
         let claim = claim.note("Effect", "The TypeScript and Python SDKs fail the call.");

@@ -92,9 +92,15 @@ pub enum Problem<'a> {
     Missing,
     /// An optional member is `null`, where it must be left out.
     Null,
-    Mismatch { found: &'a [u8], expected: String },
+    Mismatch {
+        found: &'a [u8],
+        expected: String,
+    },
     /// A `type` that only a later revision defines.
-    TooNew { found: &'a [u8], since: Revision },
+    TooNew {
+        found: &'a [u8],
+        since: Revision,
+    },
     /// A member that JSON-RPC does not allow here.
     Unexpected,
 }
@@ -123,9 +129,8 @@ impl Shape {
     /// Finds the first violation in the text of a JSON value. Shapes are finite, so the recursion is too.
     pub fn check<'a>(&self, value: &'a [u8], revision: Option<Revision>) -> Verdict<'a> {
         let number = || str::from_utf8(value).ok()?.parse::<f64>().ok();
-        let is_integer = || {
-            value.iter().all(u8::is_ascii_digit) || number().is_some_and(|n| n.fract() == 0.0)
-        };
+        let is_integer =
+            || value.iter().all(u8::is_ascii_digit) || number().is_some_and(|n| n.fract() == 0.0);
         let fits = match (*self, value.first().unwrap_or(&0)) {
             (Self::Any, _) | (Self::Nullable(_), b'n') | (Self::Boolean, b't' | b'f') => true,
             (Self::Text | Self::Id, b'"') | (Self::Number, b'-' | b'0'..=b'9') => true,
@@ -223,7 +228,8 @@ fn check_object<'a>(
             violation.within(member.name)
         })?;
     }
-    match known().find(|(index, member)| present >> index & 1 == 0 && member.is_required(revision)) {
+    match known().find(|(index, member)| present >> index & 1 == 0 && member.is_required(revision))
+    {
         Some((_, member)) => Err(Violation::new(Problem::Missing).within(member.name)),
         None => Ok(()),
     }

@@ -38,7 +38,8 @@ impl Rules for Shapes {
         };
         let path = &violation.path[1..];
         let subject = ledger.hash((method, &seen.call.name, without_indexes(path)));
-        let claim = seen.claim(Rule::MalformedMessage).advice(advice(&violation.problem));
+        let claim =
+            seen.claim_unless_fallback(Rule::MalformedMessage).advice(advice(&violation.problem));
         let headline = |masker| {
             let (what, problem) = (seen.describe(masker), describe(&violation, revision, masker));
             format!("{what} is malformed: {problem}.")
@@ -47,7 +48,8 @@ impl Rules for Shapes {
             return self.bad_requests.hold(seen, claim, subject, headline(ledger.masker));
         }
         let claim = graded(claim, &violation, &message.kind, method);
-        ledger.add(claim.explains_call(&[Rule::HandshakeFailed]), subject, headline);
+        let symptoms: &[_] = if method == "initialize" { &[Rule::HandshakeFailed] } else { &[] };
+        ledger.add(claim.explains_call(symptoms), subject, headline);
     }
 
     fn ended(&mut self, call: &Call, ledger: &mut Ledger) {
@@ -68,7 +70,9 @@ fn check<'a>(
         let verdict = match (&*name, kind) {
             ("jsonrpc", _) | ("method", Kind::Request | Kind::Notification) => Ok(()),
             ("result", Kind::Response) => check_result(value, method, revision),
-            ("id", Kind::Request | Kind::Response | Kind::Error) => Shape::Id.check(value, revision),
+            ("id", Kind::Request | Kind::Response | Kind::Error) => {
+                Shape::Id.check(value, revision)
+            }
             ("error", Kind::Error) => tables::ERROR.check(value, revision),
             _ if value == b"null" => Err(Violation::new(Problem::Null)),
             ("params", Kind::Request | Kind::Notification) => {
@@ -111,9 +115,10 @@ fn graded(claim: Claim, violation: &Violation, kind: &Kind, method: &str) -> Cla
         _ if *kind == Kind::Notification => {
             (Level::Medium, "A receiver that validates it, as the TypeScript SDK does, drops it.")
         }
-        (Problem::Missing, "result.content") if method == "tools/call" => {
-            (Level::High, "The Python SDK rejects the result; the TypeScript SDK takes it as empty.")
-        }
+        (Problem::Missing, "result.content") if method == "tools/call" => (
+            Level::High,
+            "The Python SDK rejects the result; the TypeScript SDK takes it as empty.",
+        ),
         _ if is_in_envelope || *kind == Kind::Error => {
             (Level::High, "The TypeScript SDK drops the message, so the call times out.")
         }
@@ -134,7 +139,10 @@ fn describe(violation: &Violation, revision: Option<Revision>, masker: Masker) -
             format!("{path} is {found}, where {rules} requires {expected}")
         }
         Problem::TooNew { found, since } => {
-            format!("{path} is {}, which came with {since} and is not in {rules}", quote(found, masker))
+            format!(
+                "{path} is {}, which came with {since} and is not in {rules}",
+                quote(found, masker)
+            )
         }
     }
 }

@@ -232,7 +232,8 @@ const REQUEST: &[Member] = &[optional(
     ]]),
 )
 .required_since(STATELESS)];
-const RETRY: &[Member] = &[optional("inputResponses", Map(&OBJECT)), optional("requestState", Text)];
+const RETRY: &[Member] =
+    &[optional("inputResponses", Map(&OBJECT)), optional("requestState", Text)];
 const URI: &[Member] = &[required("uri", Text)];
 
 const RESULT: &[Member] =
@@ -251,14 +252,41 @@ pub const ANY_OBJECT: Shape = Object(&[META]);
 /// The shape of a request's or a notification's `params`.
 pub fn params(method: &str) -> Shape {
     match method {
-        "tools/call" => const { Object(&[&[required("name", Text), optional("arguments", OBJECT)], REQUEST, RETRY]) },
-        "initialize" => const { Object(&[&[required("protocolVersion", Text), required("capabilities", CLIENT_CAPABILITIES), required("clientInfo", IMPLEMENTATION)], META]) },
+        "tools/call" => {
+            const { Object(&[&[required("name", Text), optional("arguments", OBJECT)], REQUEST, RETRY]) }
+        }
+        "initialize" => {
+            const {
+                Object(&[
+                    &[
+                        required("protocolVersion", Text),
+                        required("capabilities", CLIENT_CAPABILITIES),
+                        required("clientInfo", IMPLEMENTATION),
+                    ],
+                    META,
+                ])
+            }
+        }
         "server/discover" => Object(&[REQUEST]),
-        "tools/list" | "prompts/list" | "resources/list" | "resources/templates/list" => const { Object(&[&[optional("cursor", Text)], REQUEST]) },
-        "prompts/get" => const { Object(&[&[required("name", Text), optional("arguments", Map(&Text))], REQUEST, RETRY]) },
+        "tools/list" | "prompts/list" | "resources/list" | "resources/templates/list" => {
+            const { Object(&[&[optional("cursor", Text)], REQUEST]) }
+        }
+        "prompts/get" => {
+            const {
+                Object(&[
+                    &[required("name", Text), optional("arguments", Map(&Text))],
+                    REQUEST,
+                    RETRY,
+                ])
+            }
+        }
         "resources/read" => Object(&[URI, REQUEST, RETRY]),
-        "resources/subscribe" | "resources/unsubscribe" | "notifications/resources/updated" => Object(&[URI, META]),
-        "subscriptions/listen" => const { Object(&[&[required("notifications", OBJECT)], REQUEST]) },
+        "resources/subscribe" | "resources/unsubscribe" | "notifications/resources/updated" => {
+            Object(&[URI, META])
+        }
+        "subscriptions/listen" => {
+            const { Object(&[&[required("notifications", OBJECT)], REQUEST]) }
+        }
         "completion/complete" => Object(&[COMPLETION_REQUEST, REQUEST]),
         "logging/setLevel" => const { Object(&[&[required("level", LEVEL)], META]) },
         "tasks/get" | "tasks/result" | "tasks/cancel" => Object(&[TASK_ID]),
@@ -307,19 +335,58 @@ const ROOT: Shape = Object(&[URI, &[optional("name", Text)], META]);
 pub fn result(method: &str) -> Shape {
     match method {
         "tools/call" => Object(&[TOOL_OUTPUT, RESULT]),
-        "initialize" => const { Object(&[&[required("protocolVersion", Text), required("serverInfo", IMPLEMENTATION)], WELCOME, META]) },
-        "server/discover" => const { Object(&[&[required("supportedVersions", List(&Text))], WELCOME, RESULT, CACHED]) },
-        "tools/list" => const { Object(&[&[required("tools", List(&TOOL))], PAGE, RESULT, CACHED]) },
-        "prompts/list" => const { Object(&[&[required("prompts", List(&PROMPT))], PAGE, RESULT, CACHED]) },
-        "resources/list" => const { Object(&[&[required("resources", List(&RESOURCE))], PAGE, RESULT, CACHED]) },
-        "resources/templates/list" => const { Object(&[&[required("resourceTemplates", List(&TEMPLATE))], PAGE, RESULT, CACHED]) },
-        "resources/read" => const { Object(&[&[required("contents", List(&CONTENTS))], RESULT, CACHED]) },
-        "prompts/get" => const { Object(&[&[required("messages", List(&PROMPT_MESSAGE)), optional("description", Text)], RESULT]) },
+        "initialize" => {
+            const {
+                Object(&[
+                    &[required("protocolVersion", Text), required("serverInfo", IMPLEMENTATION)],
+                    WELCOME,
+                    META,
+                ])
+            }
+        }
+        "server/discover" => {
+            const { Object(&[&[required("supportedVersions", List(&Text))], WELCOME, RESULT, CACHED]) }
+        }
+        "tools/list" => {
+            const { Object(&[&[required("tools", List(&TOOL))], PAGE, RESULT, CACHED]) }
+        }
+        "prompts/list" => {
+            const { Object(&[&[required("prompts", List(&PROMPT))], PAGE, RESULT, CACHED]) }
+        }
+        "resources/list" => {
+            const { Object(&[&[required("resources", List(&RESOURCE))], PAGE, RESULT, CACHED]) }
+        }
+        "resources/templates/list" => {
+            const { Object(&[&[required("resourceTemplates", List(&TEMPLATE))], PAGE, RESULT, CACHED]) }
+        }
+        "resources/read" => {
+            const { Object(&[&[required("contents", List(&CONTENTS))], RESULT, CACHED]) }
+        }
+        "prompts/get" => {
+            const {
+                Object(&[
+                    &[required("messages", List(&PROMPT_MESSAGE)), optional("description", Text)],
+                    RESULT,
+                ])
+            }
+        }
         "completion/complete" => const { Object(&[&[required("completion", COMPLETION)], RESULT]) },
         "tasks/get" => Object(&[TASK_ID, TASK, META]),
-        "sampling/createMessage" => const { Object(&[SAMPLED, &[required("model", Text), optional("stopReason", Text)], META]) },
+        "sampling/createMessage" => {
+            const { Object(&[SAMPLED, &[required("model", Text), optional("stopReason", Text)], META]) }
+        }
         "roots/list" => const { Object(&[&[required("roots", List(&ROOT))], META]) },
-        "elicitation/create" => const { Object(&[&[required("action", Word(&["accept", "decline", "cancel"])), optional("content", OBJECT)], META]) },
+        "elicitation/create" => {
+            const {
+                Object(&[
+                    &[
+                        required("action", Word(&["accept", "decline", "cancel"])),
+                        optional("content", OBJECT),
+                    ],
+                    META,
+                ])
+            }
+        }
         _ => ANY_OBJECT,
     }
 }

@@ -31,7 +31,10 @@ fn head(exchange: u64, request: &str, status: u16, sent: &[&str], got: &[&str]) 
 
 fn post(exchange: u64, message: Message, status: u16, sent: &[&str], got: &[&str]) -> Vec<Record> {
     let ids = Vec::from_iter(message.id.clone());
-    records![over_http(exchange, message), Http { ids, ..head(exchange, "POST /mcp", status, sent, got) }]
+    records![
+        over_http(exchange, message),
+        Http { ids, ..head(exchange, "POST /mcp", status, sent, got) }
+    ]
 }
 
 fn page(exchange: u64, text: &str) -> Vec<Record> {
@@ -43,7 +46,8 @@ fn page(exchange: u64, text: &str) -> Vec<Record> {
 fn opened(exchange: u64) -> Vec<Record> {
     let Some(Record::Message(welcome)) = usual(vec![]).pop() else { unreachable!() };
     let given = ["content-type: application/json", "mcp-session-id: 7"];
-    [post(exchange, hello("2025-11-25"), 200, &[], &given), records![over_http(exchange, welcome)]].concat()
+    [post(exchange, hello("2025-11-25"), 200, &[], &given), records![over_http(exchange, welcome)]]
+        .concat()
 }
 
 #[test]
@@ -51,7 +55,13 @@ fn a_refusal_is_explained_from_the_headers_and_the_text() {
     let html = "<html><style>p{}</style><h1>Bad\n Gateway</h1></html>";
     for (status, sent, got, text, words) in [
         (400, &[][..], &[][..], "No valid session", "lacks the Mcp-Session-Id"),
-        (400, &["mcp-protocol-version: 1999"], &[], "Unsupported version", "MCP-Protocol-Version: 1999"),
+        (
+            400,
+            &["mcp-protocol-version: 1999"],
+            &[],
+            "Unsupported version",
+            "MCP-Protocol-Version: 1999",
+        ),
         (403, &["origin: http://b.test"], &[], "Invalid Origin header", "Origin: http://b.test"),
         (404, &["mcp-session-id: 7"], &[], "", "expired"),
         (404, &[], &[], "", "path /mcp"),
@@ -59,9 +69,16 @@ fn a_refusal_is_explained_from_the_headers_and_the_text() {
         (406, &["accept: application/json"], &[], "", "does not name text/event-stream"),
         (415, &["content-type: text/plain"], &[], "", "Content-Type: text/plain"),
         (421, &[], &[], "", "Host: a.test"),
-        (502, &[], &["server: nginx"], html, "(nginx) could not reach it. The server said: \"Bad Gateway\""),
+        (
+            502,
+            &[],
+            &["server: nginx"],
+            html,
+            "(nginx) could not reach it. The server said: \"Bad Gateway\"",
+        ),
     ] {
-        let records = [opened(1), post(2, call(1, 1, "a"), status, sent, got), page(2, text)].concat();
+        let records =
+            [opened(1), post(2, call(1, 1, "a"), status, sent, got), page(2, text)].concat();
         assert_cause(records, Rule::HttpError, &[&status.to_string(), "tools/call a", words]);
     }
     let redirected = post(1, hello("2025-11-25"), 307, &[], &["location: /mcp/"]);
@@ -80,7 +97,8 @@ fn an_error_page_that_an_earlier_release_stored_as_noise_is_not_noise() {
 
 #[test]
 fn what_the_specification_allows_is_no_failure() {
-    let optional = records![head(2, "GET /mcp", 405, &[], &[]), head(3, "DELETE /mcp", 405, &[], &[])];
+    let optional =
+        records![head(2, "GET /mcp", 405, &[], &[]), head(3, "DELETE /mcp", 405, &[], &[])];
     assert_quiet([opened(1), optional].concat());
     let expired = post(2, call(1, 1, "a"), 404, &["mcp-session-id: 7"], &[]);
     assert_quiet([opened(1), expired, opened(3)].concat());
@@ -93,7 +111,8 @@ fn what_the_specification_allows_is_no_failure() {
 #[test]
 fn a_notification_is_due_202() {
     let answered = |status, got| {
-        [opened(1), post(2, sent(1, r#""method":"notifications/initialized""#), status, &[], got)].concat()
+        [opened(1), post(2, sent(1, r#""method":"notifications/initialized""#), status, &[], got)]
+            .concat()
     };
     assert_quiet(answered(202, &[]));
     let severity = |records| assert_cause(records, Rule::NotificationStatus, &["202"]).severity;
@@ -109,9 +128,12 @@ fn step(step: AuthStep, request: &str, status: u16, error: Option<&str>, given: 
 #[test]
 fn authorisation_names_the_step_that_failed() {
     let challenge = ["www-authenticate: Bearer realm=\"mcp\""];
-    let flow = |steps: &[Vec<Record>]| [post(1, hello("2025-11-25"), 401, &[], &challenge), steps.concat()].concat();
+    let flow = |steps: &[Vec<Record>]| {
+        [post(1, hello("2025-11-25"), 401, &[], &challenge), steps.concat()].concat()
+    };
     let missed = || vec![step(AuthStep::ResourceMetadata, "GET /.well-known/a", 404, None, &[])];
-    let given = ["registration_endpoint: https://b.test/clients", "token_endpoint: https://b.test/token"];
+    let given =
+        ["registration_endpoint: https://b.test/clients", "token_endpoint: https://b.test/token"];
     let found = || vec![step(AuthStep::ServerMetadata, "GET /.well-known/b", 200, None, &given)];
     let token = |status, error| vec![step(AuthStep::Token, "POST /token", status, error, &[])];
     let failed = Rule::AuthorizationFailed;
@@ -120,13 +142,33 @@ fn authorisation_names_the_step_that_failed() {
     assert_cause(flow(&[missed()]), failed, &["protected resource metadata", "404"]);
     assert_cause(flow(&[missed(), found()]), Rule::HttpError, &["as far as discovery"]);
     let guessed = vec![step(AuthStep::Registration, "POST /register", 404, None, &[])];
-    assert_cause(flow(&[missed(), found(), guessed]), failed, &["/register got HTTP status 404", "/clients"]);
-    assert_cause(flow(&[found(), token(400, Some("invalid_grant"))]), failed, &["token request", "invalid_grant"]);
-    let other = vec![step(AuthStep::ResourceMetadata, "GET /a", 200, None, &["resource: http://c.test/mcp"])];
+    assert_cause(
+        flow(&[missed(), found(), guessed]),
+        failed,
+        &["/register got HTTP status 404", "/clients"],
+    );
+    assert_cause(
+        flow(&[found(), token(400, Some("invalid_grant"))]),
+        failed,
+        &["token request", "invalid_grant"],
+    );
+    let other = vec![step(
+        AuthStep::ResourceMetadata,
+        "GET /a",
+        200,
+        None,
+        &["resource: http://c.test/mcp"],
+    )];
     assert_cause(flow(&[other]), failed, &["c.test", "a.test/mcp"]);
     let again = post(2, hello("2025-11-25"), 401, &["authorization: "], &[]);
     assert_cause(flow(&[found(), token(200, None), again]), Rule::HttpError, &["just been given"]);
-    assert_quiet(flow(&[missed(), found(), token(400, Some("invalid_grant")), token(200, None), opened(2)]));
+    assert_quiet(flow(&[
+        missed(),
+        found(),
+        token(400, Some("invalid_grant")),
+        token(200, None),
+        opened(2),
+    ]));
 }
 
 const STREAM: &[&str] = &["content-type: text/event-stream"];
@@ -141,7 +183,8 @@ fn a_cut_stream_is_a_failure_unless_it_is_resumed() {
         ids: vec![Id::from_token(b"1").unwrap()],
         ..Close::default()
     };
-    let records = || [opened(1), post(2, call(0, 1, "a"), 200, &[], STREAM), records![cut.clone()]].concat();
+    let records =
+        || [opened(1), post(2, call(0, 1, "a"), 200, &[], STREAM), records![cut.clone()]].concat();
     assert_cause(records(), Rule::StreamCut, &["tools/call a", "30.0 s"]);
     assert_quiet([records(), records![over_http(3, ok(31_000, 1))]].concat());
 }
@@ -150,7 +193,10 @@ fn a_cut_stream_is_a_failure_unless_it_is_resumed() {
 fn a_reply_that_a_proxy_holds_back_is_known_from_both_its_sides() {
     let front = |message| Message { sender: Some(PROXY), ..over_http(1, message) };
     let asked = Message { receiver: Some(PROXY), ..over_http(1, call(0, 1, "a")) };
-    let behind = [Message { sender: Some(PROXY), ..call(1, 1, "a") }, Message { receiver: Some(PROXY), ..ok(2, 1) }];
+    let behind = [
+        Message { sender: Some(PROXY), ..call(1, 1, "a") },
+        Message { receiver: Some(PROXY), ..ok(2, 1) },
+    ];
     let [passed_on, answered] = behind.map(|message| second(over_http(2, message)));
     let then = |last: Message| records![asked.clone(), passed_on.clone(), answered.clone(), last];
     assert_quiet(then(front(ok(5, 1))));
@@ -161,14 +207,21 @@ fn a_reply_that_a_proxy_holds_back_is_known_from_both_its_sides() {
 
 #[test]
 fn an_endpoint_event_that_never_arrives() {
-    let opened = |id: &str| Http { session: Some(id.into()), ..head(1, "GET /sse", 200, &[], STREAM) };
-    let endpoint = |id: &str| Endpoint { time: at(1), session: Some(id.into()), ..Endpoint::default() };
+    let opened =
+        |id: &str| Http { session: Some(id.into()), ..head(1, "GET /sse", 200, &[], STREAM) };
+    let endpoint =
+        |id: &str| Endpoint { time: at(1), session: Some(id.into()), ..Endpoint::default() };
     let later = || Session { time: at(9000), ..session("s9", 1, 2, "other") };
-    let sessions = records![session("s1", CLIENT, PROXY, "front"), session("s2", PROXY, SERVER, "back")];
+    let sessions =
+        records![session("s1", CLIENT, PROXY, "front"), session("s2", PROXY, SERVER, "back")];
     let held = records![opened("s2"), endpoint("s2"), opened("s1"), later()];
     let fact = assert_cause([sessions, held].concat(), Rule::StreamHeld, &["endpoint", "pid 15"]);
     assert_eq!(fact.confidence, Level::High);
-    assert_cause(records![opened("s1"), later()], Rule::StreamHeld, &["Candidate", "no endpoint event"]);
+    assert_cause(
+        records![opened("s1"), later()],
+        Rule::StreamHeld,
+        &["Candidate", "no endpoint event"],
+    );
     let posted = over_http(2, sent(2, r#""method":"notifications/initialized""#));
     assert_quiet(records![opened("s1"), endpoint("s1"), posted, later()]);
 }

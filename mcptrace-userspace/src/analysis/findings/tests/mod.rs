@@ -55,7 +55,12 @@ fn ok(millis: i64, id: u32) -> Message {
 
 fn hello(revision: &str) -> Message {
     let client = r#""capabilities":{},"clientInfo":{"name":"c","version":"1"}"#;
-    sent(0, &format!(r#""id":0,"method":"initialize","params":{{"protocolVersion":"{revision}",{client}}}"#))
+    sent(
+        0,
+        &format!(
+            r#""id":0,"method":"initialize","params":{{"protocolVersion":"{revision}",{client}}}"#
+        ),
+    )
 }
 
 /// A handshake at `seq` 1 and 2, and then the rest.
@@ -63,14 +68,7 @@ fn agreed(revision: &str, capabilities: &str, rest: Vec<Record>) -> Vec<Record> 
     let result = format!(
         r#""id":0,"result":{{"protocolVersion":"{revision}","capabilities":{capabilities},"serverInfo":{{"name":"s","version":"1"}}}}"#
     );
-    [
-        records![
-            hello(revision),
-            got(0, &result)
-        ],
-        rest,
-    ]
-    .concat()
+    [records![hello(revision), got(0, &result)], rest].concat()
 }
 
 fn usual(rest: Vec<Record>) -> Vec<Record> {
