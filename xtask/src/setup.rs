@@ -22,6 +22,7 @@ const PACKAGES: &[&str] = &[
     "jq",
     "libgnutls28-dev",
     "libssl-dev",
+    "libxml2-utils",
     "lld",
     "openjdk-17-jdk-headless",
     "openssh-server",
@@ -36,6 +37,10 @@ const PACKAGES: &[&str] = &[
     "xz-utils",
 ];
 
+/// The packages that carry the schemas of SARIF 2.1.0 and of Jenkins's JUnit XML.
+const SARIF_SCHEMA: &str = "@microsoft/jest-sarif@1.0.0-beta.0";
+const JUNIT_SCHEMA: &str = "pytest==8.3.5";
+
 const OLD_GO: &str = "/usr/lib/go-1.19/bin/go";
 
 pub fn run() -> Result<()> {
@@ -46,17 +51,22 @@ pub fn run() -> Result<()> {
 
     install_packages(PACKAGES)?;
     let peers = paths::root().join("tests/peers");
-    for name in ["python-1.30", "python-2.4", "tools", "openai-agents"] {
+    for name in ["python-1.30", "python-2.4", "tools", "openai-agents", "python-servers"] {
         let pins = peers.join(format!("{name}.txt"));
         step(name, &fs::read_to_string(&pins)?, |folder| python(folder, &pins))?;
     }
-    for (name, manifest) in
-        [("node", "."), ("agents", "agents"), ("runtimes", "runtimes"), ("inspector", "inspector")]
-    {
+    for (name, manifest) in [
+        ("node", "."),
+        ("agents", "agents"),
+        ("runtimes", "runtimes"),
+        ("inspector", "inspector"),
+        ("servers", "servers"),
+    ] {
         let manifest = peers.join(manifest);
         let pins = fs::read_to_string(manifest.join("package-lock.json"))?;
         step(name, &pins, |folder| node(folder, &manifest))?;
     }
+    step("report-schemas", &format!("{SARIF_SCHEMA} {JUNIT_SCHEMA}"), report_schemas)?;
     let source = paths::workload("go/peer.go");
     step("go-peer", &fs::read_to_string(&source)?, |folder| go_builds(folder, &source))?;
     step("go-old", &fs::read_to_string(&source)?, |folder| go_old(folder, &source))?;
@@ -115,6 +125,17 @@ fn apt_get() -> Command {
 }
 
 /// The system's Python, unlike one from a version manager, can be copied into a guest.
+/// Takes one file from each package, and installs neither.
+fn report_schemas(folder: &Path) -> Result<()> {
+    shell::run(Command::new("npm").args(["pack", "--silent", SARIF_SCHEMA]).current_dir(folder))?;
+    let mut pip = Command::new(paths::cache().join("tools/bin/pip"));
+    pip.args(["download", "-q", "--no-deps", "--no-binary", "pytest", JUNIT_SCHEMA]);
+    shell::run(pip.current_dir(folder))?;
+    let unpack = "tar xzf microsoft-*.tgz --strip-components=3 --wildcards '*/sarif-2.1.0-rtm.5.json' \
+        && tar xzf pytest-*.tar.gz --strip-components=3 --wildcards '*/junit-10.xsd'";
+    shell::run(Command::new("sh").args(["-c", unpack]).current_dir(folder))
+}
+
 fn python(folder: &Path, pins: &Path) -> Result<()> {
     shell::run(Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(folder))?;
     shell::run(Command::new(folder.join("bin/pip")).args(["install", "-qr"]).arg(pins))

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use mcptrace_tests::{Synthetic, binary, cmd};
+use serde_json::json;
 
 use super::{Bench, Target, interleave, peak_heap, time};
 
@@ -20,6 +21,24 @@ fn evidence(folder: &Path, messages: u64) -> PathBuf {
         file.busy_day(messages / 2);
         file.seal();
     }
+    path
+}
+
+/// As [`evidence`], after each session has listed its tools, so that all arguments are validated.
+fn with_schemas(folder: &Path, messages: u64) -> PathBuf {
+    let path = folder.join(format!("{messages}-schemas.jsonl"));
+    let mut file = Synthetic::create(&path);
+    let properties =
+        json!({"path": {"type": "string"}, "lines": {"type": "integer", "minimum": 1}});
+    let schema = json!({"type": "object", "properties": properties, "required": ["path"]});
+    let tools = (0..20).map(|tool| json!({"name": format!("tool-{tool}"), "inputSchema": schema}));
+    let result = json!({"tools": tools.collect::<Vec<_>>()});
+    for session in 1..=4 {
+        file.message(session, 0, json!({"id": "list", "method": "tools/list"}));
+        file.message(session, 0, json!({"id": "list", "result": result}));
+    }
+    file.busy_day(messages / 2);
+    file.seal();
     path
 }
 
@@ -54,15 +73,32 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         bench.ratio(&format!("{row}, heap"), &ten, ("a million", &one), Target::AtMost(1.5));
     }
 
-    for command in ["show", "check"] {
+    for (command, target) in [("show", Target::None), ("check", Target::AtMost(2.0))] {
         let row = format!("{command} on a million messages");
         if bench.wants(&row) {
             let path = evidence(MILLION);
             let mut subject = cmd!(binary(), command, path);
             let [ours, stats] =
                 interleave(3, "s", [&mut || time(&mut subject), &mut || time(&mut stats(&path))])?;
-            bench.ratio(&row, &ours, ("stats", &stats), Target::None);
+            bench.ratio(&row, &ours, ("stats", &stats), target);
         }
+    }
+
+    let row = "check with schemas on a million messages";
+    if bench.wants(row) {
+        let path = with_schemas(folder.path(), MILLION);
+        let check = |path: &Path| cmd!(binary(), "check", path, "--fail-on", "high");
+        let [ours, stats] =
+            interleave(3, "s", [&mut || time(&mut check(&path)), &mut || time(&mut stats(&path))])?;
+        bench.ratio(row, &ours, ("stats", &stats), Target::AtMost(2.0));
+        let tenth = peak_heap(&mut check(&with_schemas(folder.path(), MILLION / 10)))?;
+        let heap = peak_heap(&mut check(&path))?;
+        bench.ratio(
+            &format!("{row}, heap"),
+            &heap,
+            ("a tenth as many", &tenth),
+            Target::AtMost(1.5),
+        );
     }
     Ok(())
 }
