@@ -96,6 +96,9 @@ fn a_result_is_malformed_where_an_official_client_rejects_it() {
     assert!(cases.len() > 500, "{} mutants", cases.len());
     let disagrees = |(mutant, finding): &&(Value, Option<Value>)| match finding {
         None => mutant["typescript"] == false || mutant["python"] == false,
+        Some(finding) if finding["severity"] == "low" => {
+            mutant["typescript"] == false || mutant["python"] == false
+        }
         Some(finding) => {
             let says =
                 |client| text(&finding["summary"]).contains(&format!("The {client} SDK rejects"));

@@ -5,7 +5,7 @@ const { JSONRPCMessageSchema } = require("@modelcontextprotocol/sdk/types.js");
 
 const ASK = {
   "tools/list": (client) => client.listTools(),
-  "tools/call": (client) => client.callTool({ name: "a" }),
+  "tools/call": (client) => client.callTool({ name: "unlisted" }),
   "prompts/list": (client) => client.listPrompts(),
   "prompts/get": (client) => client.getPrompt({ name: "a" }),
   "resources/list": (client) => client.listResources(),

@@ -119,7 +119,7 @@ impl Handshake {
         self.agreed.from_start |= is_probe;
         self.agreed.probe = is_probe.then(|| {
             let parties = parties(&seen.call.session, ledger);
-            ledger.hash(("agreed", parties))
+            ledger.hash(("initialized", parties))
         });
         if self.agreed.unique_ids_since.is_none() && RESERVED.find(bytes).is_some() {
             let params = json::get(bytes, &["params"]).unwrap_or_default();
@@ -162,6 +162,8 @@ impl Handshake {
                 self.agreed.unique_ids_since = Some(seen.seq).filter(|_| !self.is_stateless());
                 self.agreed.revision = self.revision.as_deref().and_then(Revision::parse);
                 self.compare_revisions(seen, ledger);
+                let parties = parties(&seen.call.session, ledger);
+                ledger.excuse(("initialized", parties));
                 if self.revision.is_none() || self.server.is_none() {
                     ledger.add(seen.claim(Rule::HandshakeFailed), (), |_| {
                         "The result of initialize lacks its protocolVersion or its capabilities, so clients refuse it.".into()
@@ -254,11 +256,11 @@ impl Handshake {
 
 /// The client and the server. A client that tries again may have a new session, and start the server anew.
 fn parties(session: &Option<SessionId>, ledger: &mut Ledger) -> u64 {
-    let Some(ends) = session.as_ref().and_then(|id| ledger.servers.names.session(id)).cloned()
-    else {
-        return ledger.hash(session);
-    };
-    ledger.hash((ends.client.pid, ends.server.address.as_ref().or(ends.server.program.as_ref())))
+    let ends = session.as_ref().and_then(|id| ledger.servers.names.session(id)).cloned();
+    let ends = ends.as_ref().and_then(|ends| {
+        Some((ends.client.pid, ends.server.address.as_ref().or(ends.server.program.as_ref())?))
+    });
+    ledger.hash(ends.ok_or(session))
 }
 
 /// An error that lists the revisions which the server does support.

@@ -59,6 +59,12 @@ impl Rules for Outcomes {
                 (claim(Rule::TaskFailed), "became a task, and the task failed".into())
             }
             Some(Outcome::ToolError) => (claim(Rule::ToolError), "failed with isError".into()),
+            // Whoever accepts that tools fail does not mind how they say so.
+            Some(Outcome::Error)
+                if call.is("tools/call") && ledger.ignored.contains(&Rule::ToolError) =>
+            {
+                return;
+            }
             // The handshake has a rule of its own, and a failed task is told once, of the call that began it.
             Some(Outcome::Error)
                 if !["initialize", "server/discover", "tasks/result"]

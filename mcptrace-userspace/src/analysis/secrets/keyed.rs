@@ -94,7 +94,9 @@ impl<'a> Key<'a> {
         let start = range.end + wrapper.map_or(separator.end(), |wrapper| wrapper.end());
         let separator = separator.as_str();
         let is_assigned = match separator {
-            ">" => before.ends_with(['<', ':']),
+            ">" => {
+                rest.bytes().take(MAX_BARE).skip_while(|byte| *byte != b'<').nth(1) == Some(b'/')
+            }
             // `/etc/passwd: Permission denied`
             _ if before.ends_with('/') && name == "passwd" => false,
             _ => {
@@ -133,7 +135,10 @@ impl<'a> Key<'a> {
         let is_json_key = self.separator.starts_with('"') || self.separator.contains("alue\"");
         match *rest.as_bytes().first()? {
             // In `"enter a password: ",` the quote ends a string, and begins no value.
-            b'"' if !is_json_key && rest[1..].trim_start().starts_with([',', ':', '}', ']']) => {
+            b'"' | b'\''
+                if !is_json_key
+                    && rest[1..].trim_start().starts_with([',', ':', '}', ']', ')']) =>
+            {
                 None
             }
             quote @ (b'"' | b'\'' | b'`') => {
@@ -202,11 +207,14 @@ impl<'a> Key<'a> {
             return None;
         }
         let is_variable = self.separator == "=" && !self.name.contains(char::is_lowercase)
-            || self.name.starts_with('-');
+            || self.name.starts_with('-')
+                && (self.separator == "=" || !value.chars().all(char::is_alphabetic));
+        let is_expression = self.separator.starts_with(" =") && value.contains(['.', '(']);
         let is_real = || {
             !is_placeholder(value)
                 && !is_locator(value)
-                && (form != Form::Bare || is_variable || !is_code(value))
+                && (form != Form::Bare || is_variable || !is_expression && !is_code(value))
+                && value.len() > 2
         };
         let is_probable = match self.telling {
             Telling::Hint

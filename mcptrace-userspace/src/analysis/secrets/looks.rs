@@ -61,7 +61,7 @@ pub fn is_locator(value: &str) -> bool {
 
 /// Whether a value with no quotes is a name or an expression, such as `self.password` or `read(path)`.
 pub fn is_code(value: &str) -> bool {
-    let value = value.trim_end_matches([',', ';', ')']);
+    let value = value.trim_end_matches([',', ';', ')', ':']);
     let name = value.split(['(', '[', '<', ' ']).next().unwrap_or_default();
     let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.:&*$?!".contains(c));
     let has_structure = name.len() < value.len() || name.contains(['.', '_']);

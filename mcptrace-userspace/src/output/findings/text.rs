@@ -63,6 +63,8 @@ pub(super) fn details(group: &Group) -> Vec<(&'static str, String)> {
     lines.push(("What to do", first.advice.to_string()));
     let citations = group.alike.iter().flat_map(|finding| &finding.evidence).take(MAX_CITED);
     let mut evidence = cited(&citations.collect::<Vec<_>>());
+    // A capture that is not stored has no records to point at.
+    let label = if evidence.is_empty() { "Seen" } else { "Evidence" };
     let times: u64 = group.alike.iter().map(|finding| finding.count).sum();
     if times > 1 {
         evidence += &format!(" ({times} times)");
@@ -70,7 +72,7 @@ pub(super) fn details(group: &Group) -> Vec<(&'static str, String)> {
     if first.confidence < Level::High {
         evidence += &format!(" ({} confidence)", first.confidence.as_str());
     }
-    lines.push(("Evidence", evidence));
+    lines.extend((!evidence.is_empty()).then(|| (label, evidence.trim_start().into())));
     lines
 }
 

@@ -41,6 +41,10 @@ pub fn explain(http: Exchange, known: &Circumstances, masker: Masker) -> Option<
             format!("The server does not allow the request's {}.", sent("Host")),
             "This is its guard against DNS rebinding. Add that name to the server's allowed hosts, or have the proxy send a Host that it allows.",
         ),
+        status @ (400 | 415) if status == 415 || says("content-type") => (
+            format!("The request had {}.", sent("Content-Type")),
+            "Send \"Content-Type: application/json\".",
+        ),
         400 if says("plain http request") || says("http request to an https") => {
             ("The request was plain HTTP, and the port expects TLS.".into(), "Use an https URL.")
         }
@@ -117,10 +121,6 @@ pub fn explain(http: Exchange, known: &Circumstances, masker: Masker) -> Option<
         413 => (
             format!("The request is too large; it had {}.", sent("Content-Length")),
             "Raise the limit on the size of a body, in the server or its proxy, or send less.",
-        ),
-        415 => (
-            format!("The request had {}.", sent("Content-Type")),
-            "Send \"Content-Type: application/json\".",
         ),
         429 => ("The client has met a rate limit.".into(), "Make fewer calls, or raise the limit."),
         status @ 502..=504 => {

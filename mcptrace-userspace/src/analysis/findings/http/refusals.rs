@@ -117,9 +117,9 @@ impl Refusals {
         let posted = self.posted.get_mut(&ledger.hash((&http.session, http.exchange)));
         let posted = posted.and_then(Option::take);
         let state = self.sessions.or_default(&http.session);
-        state.has_id |= exchange.response("mcp-session-id").is_some();
         match exchange.status() {
             200..300 => {
+                state.has_id |= exchange.response("mcp-session-id").is_some();
                 state.is_working |= exchange.is("POST");
                 if let Some(posted) = posted {
                     self.accepted(seq, exchange, &posted, ledger);

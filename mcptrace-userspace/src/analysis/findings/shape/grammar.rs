@@ -3,8 +3,6 @@
 //! A general JSON Schema validator would have to build each message, and could only say that a content block matches
 //! none of five alternatives. This reads the text in place, and names the member.
 
-use std::ops::Range;
-
 use crate::analysis::findings::seen::Revision;
 use crate::protocol::json;
 
@@ -46,7 +44,8 @@ pub struct Variant {
 pub struct Member {
     name: &'static str,
     shape: Shape,
-    required: Range<Revision>,
+    /// The first revision in which it is required.
+    required: Revision,
     /// The first revision in which it may be anything.
     until: Revision,
 }
@@ -55,21 +54,17 @@ pub const FIRST: Revision = Revision(0);
 const NEVER: Revision = Revision(u32::MAX);
 
 pub const fn required(name: &'static str, shape: Shape) -> Member {
-    Member { name, shape, required: FIRST..NEVER, until: NEVER }
+    Member { name, shape, required: FIRST, until: NEVER }
 }
 
 /// Its shape is checked in revisions from before it was defined too, as the official SDKs do.
 pub const fn optional(name: &'static str, shape: Shape) -> Member {
-    Member { name, shape, required: NEVER..NEVER, until: NEVER }
+    Member { name, shape, required: NEVER, until: NEVER }
 }
 
 impl Member {
     pub const fn required_since(self, revision: Revision) -> Self {
-        Self { required: revision..NEVER, ..self }
-    }
-
-    pub const fn required_before(self, revision: Revision) -> Self {
-        Self { required: FIRST..revision, ..self }
+        Self { required: revision, ..self }
     }
 
     pub const fn until(self, revision: Revision) -> Self {
@@ -82,8 +77,7 @@ impl Member {
     }
 
     fn is_required(&self, revision: Option<Revision>) -> bool {
-        self.applies(revision)
-            && revision.map_or(self.required == (FIRST..NEVER), |at| self.required.contains(&at))
+        self.applies(revision) && revision.unwrap_or(FIRST) >= self.required
     }
 }
 

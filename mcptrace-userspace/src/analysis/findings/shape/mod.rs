@@ -112,6 +112,12 @@ fn graded(claim: Claim, violation: &Violation, kind: &Kind, method: &str) -> Cla
         (Problem::Missing, "result.resultType" | "result.ttlMs" | "result.cacheScope") => {
             (Level::Low, "A client that holds the server to this revision rejects the result.")
         }
+        (_, path)
+            if path.ends_with(".$schema")
+                || path.contains(".arguments[") && path.ends_with(".title") =>
+        {
+            (Level::Low, "The official clients accept it; a stricter one may not.")
+        }
         _ if *kind == Kind::Notification => {
             (Level::Medium, "A receiver that validates it, as the TypeScript SDK does, drops it.")
         }

@@ -18,6 +18,8 @@ const LEVEL: Shape =
     Word(&["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]);
 
 const META: &[Member] = &[optional("_meta", OBJECT)];
+/// The same in a request, which may ask for progress.
+const TRACKED: &[Member] = &[optional("_meta", Object(&[&[optional("progressToken", Id)]]))];
 const NAMED: &[Member] = &[
     required("name", Text),
     optional("title", Text),
@@ -86,7 +88,7 @@ const TOOL: Shape = Object(&[
     &[
         required("inputSchema", OBJECT_SCHEMA),
         optional("outputSchema", OBJECT_SCHEMA).until(STATELESS),
-        optional("outputSchema", OBJECT),
+        optional("outputSchema", Object(&[&[optional("$schema", Text)]])),
         optional(
             "annotations",
             Object(&[&[
@@ -191,21 +193,28 @@ const FORM_FIELD: Shape = Object(&[&[
 const FORM: Shape = Object(&[&[
     required("type", Word(&["object"])),
     required("properties", Map(&FORM_FIELD)),
+    optional("$schema", Text),
     optional("required", List(&Text)),
 ]]);
 const ELICITATION: Shape = With(
     "url",
-    &Object(&[&[
-        required("message", Text),
-        required("mode", Word(&["url"])),
-        required("url", Text),
-        required("elicitationId", Text).until(STATELESS),
-    ]]),
-    &Object(&[&[
-        required("message", Text),
-        optional("mode", Word(&["form"])),
-        required("requestedSchema", FORM),
-    ]]),
+    &Object(&[
+        &[
+            required("message", Text),
+            required("mode", Word(&["url"])),
+            required("url", Text),
+            required("elicitationId", Text).until(STATELESS),
+        ],
+        TRACKED,
+    ]),
+    &Object(&[
+        &[
+            required("message", Text),
+            optional("mode", Word(&["form"])),
+            required("requestedSchema", FORM),
+        ],
+        TRACKED,
+    ]),
 );
 
 const TASK_ID: &[Member] = &[required("taskId", Text)];
@@ -263,7 +272,7 @@ pub fn params(method: &str) -> Shape {
                         required("capabilities", CLIENT_CAPABILITIES),
                         required("clientInfo", IMPLEMENTATION),
                     ],
-                    META,
+                    TRACKED,
                 ])
             }
         }
@@ -282,15 +291,15 @@ pub fn params(method: &str) -> Shape {
         }
         "resources/read" => Object(&[URI, REQUEST, RETRY]),
         "resources/subscribe" | "resources/unsubscribe" | "notifications/resources/updated" => {
-            Object(&[URI, META])
+            Object(&[URI, TRACKED])
         }
         "subscriptions/listen" => {
             const { Object(&[&[required("notifications", OBJECT)], REQUEST]) }
         }
         "completion/complete" => Object(&[COMPLETION_REQUEST, REQUEST]),
-        "logging/setLevel" => const { Object(&[&[required("level", LEVEL)], META]) },
+        "logging/setLevel" => const { Object(&[&[required("level", LEVEL)], TRACKED]) },
         "tasks/get" | "tasks/result" | "tasks/cancel" => Object(&[TASK_ID]),
-        "sampling/createMessage" => Object(&[SAMPLING, META]),
+        "sampling/createMessage" => Object(&[SAMPLING, TRACKED]),
         "elicitation/create" => ELICITATION,
         "notifications/progress" => Object(&[PROGRESS, META]),
         "notifications/cancelled" => Object(&[CANCELLATION, META]),
@@ -317,8 +326,11 @@ const PROGRESS: &[Member] = &[
     optional("total", Number),
     optional("message", Text),
 ];
-const CANCELLATION: &[Member] =
-    &[optional("requestId", Id).required_before(TASKS), optional("reason", Text)];
+const CANCELLATION: &[Member] = &[
+    required("requestId", Id).until(TASKS),
+    optional("requestId", Id).required_since(STATELESS),
+    optional("reason", Text),
+];
 const LOG: &[Member] = &[required("level", LEVEL), required("data", Any), optional("logger", Text)];
 
 const WELCOME: &[Member] =
