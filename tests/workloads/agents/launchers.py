@@ -5,6 +5,7 @@ in its environment. A server is `{"command", "args", "env"}` or `{"url"}`.
 """
 
 import json
+import subprocess
 from pathlib import Path
 
 PROMPT = "Please make the scripted calls."
@@ -63,10 +64,15 @@ def codex(stage, options):
     lines = [f"{name} = {toml(value)}\n" for name, value in settings.items()]
     write(stage.home / ".codex/config.toml", "".join(lines))
     mode = [] if options.screen else ["exec", "--skip-git-repo-check"]
-    # The variable that names the authority also chooses the TLS library: OpenSSL, or rustls.
-    trust = "CODEX_CA_CERTIFICATE" if options.rustls else "SSL_CERT_FILE"
+    # Given a file of authorities, even in SSL_CERT_FILE, Codex uses rustls instead of OpenSSL.
+    if options.rustls:
+        trust = {"CODEX_CA_CERTIFICATE": stage.authority}
+    else:
+        trust = {"SSL_CERT_DIR": stage.home / "authorities"}
+        write(stage.home / "authorities/ca.pem", stage.authority.read_text())
+        subprocess.run(["openssl", "rehash", trust["SSL_CERT_DIR"]], check=True)
     command = [stage.cache / "agents/node_modules/.bin/codex", *mode, PROMPT]
-    return command, {"OPENAI_API_KEY": KEY, trust: stage.authority}
+    return command, {"OPENAI_API_KEY": KEY, **trust}
 
 
 def opencode(stage, options):

@@ -11,6 +11,9 @@ async function call(url, size, headers) {
   if (!(await response.json()).result) throw new Error(`no result from ${url}`);
 }
 
+// An agent loads its own code for far longer than this. On a loaded machine, the tracer needs a moment to pause it.
+await new Promise((resolve) => setTimeout(resolve, 150));
+
 const urls = process.argv.slice(2);
 for (const size of [10, 300, 70000]) {
   for (const url of urls) await call(url, size, { connection: "close" });
