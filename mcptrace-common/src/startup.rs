@@ -12,6 +12,8 @@ pub const FOLDER_FAILED: u16 = 37;
 pub const CONNECT: u16 = 38;
 /// The kind of a [`Signal`].
 pub const SIGNAL: u16 = 39;
+/// The kind of a [`Launch`] that may be no launch at all: a program was looked for in one folder, and is not there.
+pub const PROGRAM_MISSED: u16 = 40;
 
 /// What a descriptor refers to.
 #[repr(C)]

@@ -6,7 +6,9 @@ use core::mem::offset_of;
 use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_user_str};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
-use mcptrace_common::startup::{File, Launch, MAX_WORD, MAX_WORDS, STANDARD, Standard};
+use mcptrace_common::startup::{
+    EXEC_FAILED, File, Launch, MAX_WORD, MAX_WORDS, PROGRAM_MISSED, STANDARD, Standard,
+};
 use mcptrace_common::{class, counter, pipe_stream};
 
 use crate::events::{self, EVENTS, URGENT, count};
@@ -16,11 +18,13 @@ use crate::streams::{S_IFIFO, S_IFMT, S_IFSOCK};
 const AF_UNIX: u16 = 1;
 /// The words of one event stay below this many bytes. Masking with it shows the verifier as much.
 const ROOM: usize = 8 * MAX_WORD;
+/// The longest name of a program that [`program_missed`] reports.
+const MAX_NAME: u32 = 64;
 
 /// The state of the walk through the arguments is kept here, where old verifiers do not follow each round.
 #[repr(C)]
 struct Draft {
-    /// The address of the next argument's pointer.
+    /// The address of the next argument's pointer, or an offset in the path that is being searched.
     argument: u64,
     used: usize,
     event: Launch,
@@ -87,13 +91,15 @@ fn draft() -> Result<&'static mut Draft> {
     LAUNCH_DRAFT.get_ptr_mut(0).map(|draft| unsafe { &mut *draft }).ok_or(Failed)
 }
 
-/// Reports a failed call, if the process's input and output are piped as a server's are.
+/// Reports a failed call. A failed `execve` matters only if the process's input and output are piped as a server's
+/// are, but some runtimes change the folder before they put the pipes in place.
 #[inline(never)]
 pub fn launch_failed(pid: u32, kind: u16, error: i64, path: u64, arguments: u64) {
     let Ok(draft) = draft() else { return };
     let files = &mut draft.event.standard.files;
     describe_standard(files);
-    if files[0].class == class::OTHER.into() || files[1].class == class::OTHER.into() {
+    let is_piped = files[0].class != class::OTHER.into() && files[1].class != class::OTHER.into();
+    if kind == EXEC_FAILED && !is_piped {
         return;
     }
     begin(draft, pid, kind, error, path);
@@ -111,6 +117,36 @@ pub fn launch_abandoned(pid: u32, kind: u16, error: i64, path: u64) {
     draft.event.standard.files = Default::default();
     begin(draft, pid, kind, error, path);
     send(draft);
+}
+
+/// Reports a path that does not exist, if it is in a folder whose name ends with `bin`.
+#[inline(never)]
+pub fn program_missed(pid: u32, error: i64, path: u64) {
+    let Ok(draft) = draft() else { return };
+    draft.event.standard.files = Default::default();
+    begin(draft, pid, PROGRAM_MISSED, error, path);
+    draft.argument = draft.used as u64;
+    let mut context = 0u64;
+    // SAFETY: the callback has the signature that the helper calls, and ignores its context.
+    unsafe { bpf_loop(MAX_NAME, back_to_slash as *mut c_void, (&raw mut context).cast(), 0) };
+    if *b"bin/" == bytes_before(draft) {
+        send(draft);
+    }
+}
+
+/// The four bytes of the path that end at the offset in `draft.argument`.
+#[inline(always)]
+fn bytes_before(draft: &Draft) -> [u8; 4] {
+    let at = loaded(&draft.argument).wrapping_sub(4) as usize & (ROOM - 1);
+    // SAFETY: a whole word fits beyond any masked offset.
+    unsafe { draft.words.as_ptr().add(at).cast::<[u8; 4]>().read_volatile() }
+}
+
+extern "C" fn back_to_slash(_round: u64, _context: *mut c_void) -> i64 {
+    let Ok(draft) = draft() else { return 1 };
+    let is_done = draft.argument <= 4 || bytes_before(draft)[3] == b'/';
+    draft.argument -= u64::from(!is_done);
+    is_done.into()
 }
 
 #[inline(always)]

@@ -8,8 +8,10 @@ use mcptrace_common::startup::{EXEC_FAILED, FOLDER_FAILED, SIGNAL, Signal};
 use crate::arch::{Syscall, call};
 use crate::events::{self, report};
 use crate::kernel::{Result, current_task, offset, read};
-use crate::launch::{launch_failed, send_standard};
+use crate::launch::{launch_failed, program_missed, send_standard};
 use crate::{connect, process, search, stderr};
+
+const ENOENT: i64 = -2;
 
 /// Looks at a system call that has returned.
 #[inline(always)]
@@ -24,6 +26,8 @@ pub fn observe(pid: u32, syscall: &Syscall, result: i64) {
         call::CHDIR if result < 0 => {
             launch_failed(pid, FOLDER_FAILED, -result, syscall.argument(0), 0);
         }
+        // Bun searches `PATH` in the parent with this call, which today's C libraries hardly use.
+        call::STAT if result == ENOENT => program_missed(pid, -result, syscall.argument(0)),
         call::CONNECT => connect::returned(pid, result),
         _ => search::observe(pid, syscall, result),
     }

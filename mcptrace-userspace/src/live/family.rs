@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::rc::Rc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -17,7 +18,7 @@ use crate::procfs;
 
 /// How long an ended process is remembered, and how many of them.
 const AFTER_EXIT: Duration = Duration::from_secs(60);
-const MAX_ENDED: usize = 16384;
+const MAX_ENDED: usize = 4096;
 /// A signal that came longer than this before an exit is not taken for its reason.
 const SHUTDOWN: Duration = Duration::from_secs(10);
 /// How many ancestors of a process are looked at.
@@ -29,7 +30,7 @@ const MAX_FIRST_WRITES: usize = 1024;
 pub struct Member {
     pub ppid: Option<u32>,
     pub comm: String,
-    pub cmdline: Vec<String>,
+    pub cmdline: Rc<[String]>,
     /// Standard input, output and error.
     pub files: [File; 3],
     /// Whether it was forked and has not run a program yet.
@@ -58,6 +59,8 @@ struct FirstWrite {
 
 #[derive(Default)]
 pub struct Family {
+    /// Whether every process is traced. No event then announces those that were there before the capture.
+    is_whole_host: bool,
     members: HashMap<u32, Member>,
     ended: VecDeque<(Time, u32)>,
     /// By the stream that its parent writes to: the process that was given the other end as its standard input.
@@ -66,6 +69,10 @@ pub struct Family {
 }
 
 impl Family {
+    pub fn new(is_whole_host: bool) -> Self {
+        Self { is_whole_host, ..Self::default() }
+    }
+
     pub fn get(&self, pid: u32) -> Option<&Member> {
         self.members.get(&pid)
     }
@@ -74,9 +81,9 @@ impl Family {
         self.members.get_mut(&pid)
     }
 
-    /// A process, which is looked up in `/proc` if it was there before the capture and no event has shown it.
+    /// A traced process, which is looked up in `/proc` if no event has shown it.
     pub fn find(&mut self, pid: u32) -> Option<&mut Member> {
-        if !self.members.contains_key(&pid) {
+        if self.is_whole_host && !self.members.contains_key(&pid) {
             self.members.insert(pid, Member::running(&Process::running(pid)?));
         }
         self.members.get_mut(&pid)
@@ -99,7 +106,7 @@ impl Family {
             Some(ProcessEvent::Exec) => {
                 let member = self.members.entry(pid).or_default();
                 member.ppid = member.ppid.or(process.ppid);
-                (member.comm, member.cmdline) = (process.comm.clone(), process.cmdline.clone());
+                (member.comm, member.cmdline) = (process.comm.clone(), process.cmdline[..].into());
                 member.is_fork = false;
             }
             Some(ProcessEvent::Exit) => {
@@ -191,11 +198,15 @@ impl Family {
         }
     }
 
-    /// The server whose standard error a process writes to: itself, or an ancestor from which it inherited that file.
+    /// The server that a process's standard error belongs to: itself, an ancestor from which it inherited that file,
+    /// or a wrapper that gave it the server's input and output and sent its errors to a file.
     pub fn stderr_owner(&self, pid: u32) -> Option<&Member> {
-        let file = self.get(pid)?.files[2].id;
+        let writer = self.get(pid)?;
         let (_, server) = self.line(pid).find(|(_, member)| member.is_server)?;
-        (server.files[2].id == file).then_some(server)
+        let shares = |fd: usize| writer.files[fd].id == server.files[fd].id;
+        let is_redirected = writer.files[2].class == u64::from(class::OTHER);
+        (shares(2) || server.session.is_some() && shares(0) && shares(1) && is_redirected)
+            .then_some(server)
     }
 
     /// Whether a process is a server, or descends from one.
@@ -209,7 +220,7 @@ impl Member {
         Self {
             ppid: process.ppid,
             comm: process.comm.clone(),
-            cmdline: process.cmdline.clone(),
+            cmdline: process.cmdline[..].into(),
             files: [0, 1, 2].map(|fd| open_file(process.pid, fd).unwrap_or_default()),
             ..Self::default()
         }

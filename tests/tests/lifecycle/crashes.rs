@@ -18,6 +18,7 @@ fn each_of_a_clients_dead_servers_is_one_cause() {
             {"start": ["sh", "-c", "absent-program --stdio"]},
             {"start": ["sh", "-c", "echo \"set $0 first\" >&2; exit 4", "API_KEY"]},
             {"start": in_shell("", python("faults", "about to fault"))},
+            {"start": in_shell("2>/dev/null", python("raises", "SILENCED"))},
             {"start": python("kills-itself", "")},
             {"start": python("quits", "usage: weather CITY")},
         ]));
@@ -33,6 +34,7 @@ fn each_of_a_clients_dead_servers_is_one_cause() {
                     CRASHED,
                     &["SIGSEGV", "before it answered tools/call work", "words: about to fault"],
                 ),
+                (CRASHED, &["status 1", "words: KeyError: 'SILENCED'"]),
                 (CRASHED, &["SIGKILL", "tools/call work"]),
                 (CRASHED, &["status 0", "words: usage: weather CITY"]),
             ],
@@ -61,6 +63,10 @@ fn a_server_in_a_shells_pipeline_counts() {
         cmd!("sh", "-c", script, "sh", HELLO, PYTHON, paths::workload("lifecycle/serve.py"));
     let trace = finish(Tracer::launch(&shell, &["--no-tls"]));
     assert_causes(&trace.path, &[(CRASHED, &["status 1", "KeyError: 'PIPED'"])]);
+
+    let shell = cmd!("sh", "-c", r#"echo "$1" | absent-program | cat"#, "sh", HELLO);
+    let trace = finish(Tracer::launch(&shell, &["--no-tls"]));
+    assert_causes(&trace.path, &[(CRASHED, &["status 127", "absent-program: not found"])]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A server's standard error is recorded, within bounds, and nobody else's is.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::*;
 
 #[test]
@@ -10,16 +12,13 @@ fn every_kind_of_file_is_recorded_with_its_session() {
             .map(|server| json!({"start": server, "stderr": kind}))
     });
     let trace = Parent::Python.trace(steps.collect());
-    let of = |session: usize| {
-        let name = format!("s{session}");
-        logged(
-            &trace.records.iter().filter(|it| it["session"] == name).cloned().collect::<Vec<_>>(),
-        )
-    };
-    for (at, kind) in kinds.into_iter().enumerate() {
-        assert_eq!(of(2 * at + 1), format!("in pieces: {kind}\nfrom a child\n"));
-        assert_eq!(of(2 * at + 2), format!("node: {kind}\n"));
+    let mut found = BTreeMap::<_, String>::new();
+    for log in of_type(&trace.records, "log") {
+        *found.entry(log["session"].as_str().unwrap()).or_default() += log["raw"].as_str().unwrap();
     }
+    let written = |kind| [format!("in pieces: {kind}\nfrom a child\n"), format!("node: {kind}\n")];
+    let expected: BTreeSet<_> = kinds.into_iter().flat_map(written).collect();
+    assert_eq!(found.into_values().collect::<BTreeSet<_>>(), expected);
     assert_causes(&trace.path, &[]);
 }
 

@@ -46,9 +46,8 @@ fn a_server_that_drops_a_request_is_told_from_one_that_is_slow() {
     let servers =
         [python("sleeps", ""), node("sleeps", ""), python("ignores", ""), node("ignores", "")];
     let mut tracer = Parent::Python.launch(servers.map(step).into());
-    for session in ["s3", "s4"] {
-        tracer.wait_record("an idle server", |it| it["type"] == "idle" && it["session"] == session);
-    }
+    let first = tracer.wait_record("an idle server", |record| record["type"] == "idle");
+    tracer.wait_record("another", |it| it["type"] == "idle" && it["pid"] != first["pid"]);
     let trace = finish(tracer);
     let found = assert_causes(
         &trace.path,

@@ -157,6 +157,32 @@ fn the_clients_configuration_tells_its_servers_from_its_other_failures() {
 }
 
 #[test]
+fn bun_fails_before_it_makes_pipes_so_its_configuration_tells() {
+    let home = tempfile::tempdir().unwrap();
+    let servers = json!({"mcpServers": {
+        "notes": {"command": "absent-notes", "args": ["--all"]},
+        "moved": {"command": "python3", "cwd": "/absent/project"},
+        "found": {"command": "sh", "args": ["-c", "true"]},
+    }});
+    fs::write(home.path().join(".claude.json"), servers.to_string()).unwrap();
+    let script = r#"
+        const tried = [[["absent-tool"]], [["sh", "-c", "true"]], [["sh"], "/absent/other"],
+            [["absent-notes", "--all"]], [["python3"], "/absent/project"]];
+        for (const [words, cwd] of tried) try { Bun.spawn(words, { cwd, stdin: "pipe" }) } catch {}
+        await Bun.stdin.text();"#;
+    let mut bun = cmd!(paths::runtime("bun-1.5"), "-e", script);
+    let mut tracer = Tracer::launch(bun.env("HOME", home.path()), &["--no-tls"]);
+    tracer.wait_record("the last launch", |record| record["name"] == "moved");
+    assert_causes(
+        &finish(tracer).path,
+        &[
+            (SPAWN, &["absent-notes was not found", "--all"]),
+            (SPAWN, &["/absent/project does not exist"]),
+        ],
+    );
+}
+
+#[test]
 fn an_untrusted_certificate_is_reported_only_where_it_kept_a_session_from_starting() {
     let server = Http::tls(Sdk::Python1, Replies::Json).start();
     let port: u16 = server.url.split([':', '/']).nth(4).unwrap().parse().unwrap();

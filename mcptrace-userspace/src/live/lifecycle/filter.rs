@@ -108,7 +108,7 @@ impl Filter<'_> {
                 step: Some(StartStep::Exit),
                 basis: Some(Basis::Request),
                 attempts: 1,
-                command: member.cmdline.clone(),
+                command: member.cmdline.to_vec(),
                 ..StartFailure::default()
             };
             self.stage.family.mark_server(process.pid, None, None);
@@ -131,7 +131,7 @@ impl Lifecycle {
             session.server.pid = known.flatten().or(addressee);
             if let Some(server) = session.server.pid.and_then(|pid| self.family.get(pid)) {
                 session.server.comm = Some(server.comm.clone());
-                session.server.program = Some(server.program());
+                session.server.program = (!server.is_fork).then(|| server.program());
             }
         }
         if let Some(client) = session.client.pid.filter(|_| is_stdio && known.is_none()) {

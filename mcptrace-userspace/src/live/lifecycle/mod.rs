@@ -60,7 +60,7 @@ impl Lifecycle {
         Ok(Self {
             clock,
             is_whole_host: all,
-            family: Family::default(),
+            family: Family::new(all),
             stderr: stderr.then(|| Stderr::new(probes, clock)).transpose()?,
             held: Held::default(),
             startup: Startup::new(clock),
@@ -85,7 +85,7 @@ impl Lifecycle {
                     family.set_files(head.pid, standard.files);
                 }
             }
-            raw::EXEC_FAILED | raw::SEARCH_FAILED | raw::FOLDER_FAILED => {
+            raw::EXEC_FAILED | raw::SEARCH_FAILED | raw::FOLDER_FAILED | raw::PROGRAM_MISSED => {
                 self.startup.launch_event(bytes, family)
             }
             raw::CONNECT => self.startup.connect_event(bytes, family),

@@ -49,17 +49,15 @@ pub struct Server {
     pub file: String,
     pub command: Vec<String>,
     pub folder: Option<String>,
+    /// The `PATH` that it is given, if not its client's.
+    pub search_path: Option<String>,
     pub url: Option<Url>,
 }
 
 /// The servers in the usual files of a running process's home and working folders, and in those that its command names.
 pub fn servers(pid: u32, cmdline: &[String]) -> Vec<Server> {
     let Some(folder) = procfs::link(pid, "cwd") else { return Vec::new() };
-    let environment = procfs::text(pid, "environ").unwrap_or_default();
-    let variable = |name: &str| {
-        let mut pairs = environment.split('\0').filter_map(|pair| pair.split_once('='));
-        pairs.find(|(key, _)| *key == name).map(|(_, value)| PathBuf::from(value))
-    };
+    let variable = |name| variable(pid, name).map(PathBuf::from);
     let named = cmdline.iter().filter_map(|word| word.rsplit('=').next());
     let named = named.filter(|word| word.ends_with(".json") || word.ends_with(".toml"));
     let mut paths: Vec<_> =
@@ -74,6 +72,14 @@ pub fn servers(pid: u32, cmdline: &[String]) -> Vec<Server> {
         }
     }
     found
+}
+
+/// A variable of the environment that a process was started with.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let environment = procfs::text(pid, "environ")?;
+    environment
+        .split('\0')
+        .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.into()))
 }
 
 /// The start of a regular file as a process sees it. The tracer may be root and the path is the process's choice, so it
@@ -126,11 +132,14 @@ fn server(name: &str, entry: &Value, file: &str) -> Option<Server> {
         ["url", "httpUrl", "serverUrl"].iter().find_map(|key| Url::parse(entry[key].as_str()?));
     let is_off = entry["disabled"] == true || entry["enabled"] == false;
     let folder = entry["cwd"].as_str().map(String::from);
+    let search_path =
+        ["env", "environment"].iter().find_map(|key| entry[key]["PATH"].as_str()).map(String::from);
     (!is_off && (url.is_some() || !command.is_empty())).then(|| Server {
         name: name.into(),
         file: file.into(),
         command,
         folder,
+        search_path,
         url,
     })
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use mcptrace_common::class;
-use mcptrace_common::startup::{EXEC_FAILED, FOLDER_FAILED, File, Launch, SEARCH_FAILED};
+use mcptrace_common::startup::{
+    EXEC_FAILED, FOLDER_FAILED, File, Launch, PROGRAM_MISSED, SEARCH_FAILED,
+};
 
 use super::config::{self, Server};
 use super::hints::{self, file_name};
@@ -19,6 +21,8 @@ const MAX_SEARCHED: usize = 64;
 const MAX_TRYING: usize = 1024;
 /// Two reports of the same path within this time are of one launch.
 const SAME_LAUNCH: Duration = Duration::from_millis(1);
+/// Misses of the same name that follow each other within this time are of one search.
+const SAME_SEARCH: Duration = Duration::from_millis(100);
 
 /// A launch that has failed so far. A search of `PATH` fails in each folder before it succeeds in one.
 pub struct Attempt {
@@ -32,12 +36,15 @@ pub struct Attempt {
     command: Vec<String>,
     /// Whether all three standard files are sockets, as Node makes them for any program unless it is told otherwise.
     has_default_files: bool,
+    /// Whether it was given pipes for its input and output. If not, only the configuration can show it to be a server.
+    has_pipes: bool,
 }
 
 #[derive(Default)]
 pub struct Launches {
     trying: HashMap<u32, Attempt>,
     last_abandoned: Option<(u32, Time)>,
+    last_missed: Option<(u32, Time, String)>,
 }
 
 impl Launches {
@@ -61,7 +68,20 @@ impl Launches {
             culprit: 0,
             command: words.collect(),
             has_default_files: files.iter().all(|file| file.class == u64::from(class::UNIX)),
+            has_pipes: head.kind != PROGRAM_MISSED,
         };
+        if head.kind == PROGRAM_MISSED {
+            let name = file_name(&attempt.paths[0]).to_string();
+            let is_same_search = |(pid, last, earlier): &(u32, Time, String)| {
+                (*pid, earlier) == (head.pid, &name) && time.since(*last) < SAME_SEARCH
+            };
+            let is_repeat = self.last_missed.as_ref().is_some_and(is_same_search);
+            self.last_missed = Some((head.pid, time, name));
+            if is_repeat || family.is_within_server(head.pid) {
+                return None;
+            }
+            return attempt.with_search().filter(|attempt| !attempt.is_on(&attempt.paths));
+        }
         if files[0] == File::default() {
             let last = self.last_abandoned.replace((head.pid, time));
             if last.is_some_and(|(pid, last)| pid == head.pid && time.since(last) < SAME_LAUNCH) {
@@ -71,7 +91,9 @@ impl Launches {
         }
         // A wrapper such as `env` has a session already, and says on its standard error what it could not run.
         attempt.client = family.get(head.pid).filter(|child| child.is_fork)?.ppid?;
-        if family.get(attempt.client)?.files[0].id == files[0].id {
+        attempt.has_pipes = family.get(attempt.client)?.files[0].id != files[0].id
+            && files[..2].iter().all(|file| file.class != u64::from(class::OTHER));
+        if !attempt.has_pipes && head.kind == EXEC_FAILED {
             return None;
         }
         let has_room = self.trying.len() < MAX_TRYING;
@@ -103,19 +125,37 @@ impl Attempt {
         self.paths.truncate(MAX_SEARCHED);
     }
 
-    /// Fills in what a search by the parent leaves unseen: only its last path was reported, and no arguments.
+    /// Fills in what a search by the parent leaves unseen: only one of its paths was reported, and no arguments.
     fn with_search(mut self) -> Option<Self> {
         let (folder, name) = self.paths[0].rsplit_once('/')?;
-        let environment = procfs::text(self.client, "environ").unwrap_or_default();
-        let folders = environment.split('\0').find_map(|pair| pair.strip_prefix("PATH="));
-        let folders: Vec<_> = folders.unwrap_or(folder).split(':').take(MAX_SEARCHED).collect();
+        let search_path = config::variable(self.client, "PATH");
+        let folders: Vec<_> =
+            search_path.as_deref().unwrap_or(folder).split(':').take(MAX_SEARCHED).collect();
         self.command = vec![name.into()];
         // The process may have changed its `PATH` since it started.
-        if folders.last().is_some_and(|last| last.trim_end_matches('/') == folder) {
+        if folders.iter().any(|listed| listed.trim_end_matches('/') == folder) {
             self.paths = folders.iter().map(|folder| format!("{folder}/{name}")).collect();
             self.culprit = self.paths.len() - 1;
         }
         Some(self)
+    }
+
+    /// Whether the client has a file at any of these paths.
+    fn is_on(&self, paths: &[String]) -> bool {
+        paths.iter().any(|path| procfs::path(self.client, format!("root/{path}")).exists())
+    }
+
+    /// A search of which one miss was seen may have gone on, with the server's own `PATH`, to find the program.
+    fn would_find(&self, server: &Server) -> bool {
+        let Some(program) = server.command.first().filter(|_| self.step == StartStep::Exec) else {
+            return false;
+        };
+        let search_path =
+            server.search_path.clone().or_else(|| config::variable(self.client, "PATH"));
+        let Some(search_path) = search_path else { return true };
+        let folders = search_path.split(':').take(MAX_SEARCHED);
+        program.contains('/')
+            || self.is_on(&folders.map(|folder| format!("{folder}/{program}")).collect::<Vec<_>>())
     }
 
     fn is_configured_as(&self, server: &Server) -> bool {
@@ -138,7 +178,8 @@ impl Attempt {
     /// The record, or `None` if the program was plainly no MCP server. It has no basis where nothing says either way.
     pub fn judge(self, configured: &[Server], family: &Family) -> Option<StartFailure> {
         let client = family.get(self.client)?;
-        let server = configured.iter().find(|server| self.is_configured_as(server));
+        let mut listed = configured.iter().filter(|server| self.is_configured_as(server));
+        let server = listed.find(|server| self.has_pipes || !self.would_find(server));
         // A shell pipes any command, and a server runs whatever its tools need.
         let pipes_anything =
             hints::is_shell(&client.cmdline) || family.is_within_server(self.client);
@@ -147,6 +188,7 @@ impl Attempt {
             || hints::is_runner(&self.command);
         let basis = match server {
             Some(_) => Some(Basis::Configuration),
+            None if !self.has_pipes => return None,
             None if hints::is_tool(&self.command) || hints::is_tool(&client.cmdline) => {
                 return None;
             }

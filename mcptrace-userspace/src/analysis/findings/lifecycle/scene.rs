@@ -83,7 +83,10 @@ pub struct Scene {
 impl Scene {
     pub fn process(&mut self, at: Moment, process: &Process) {
         if process.event == Some(ProcessEvent::Start) {
-            self.lives.put(process.pid, Life::default());
+            // In a shell's pipeline the first request may be written before the server is forked.
+            let early = self.lives.get_mut(&process.pid).filter(|life| life.comm.is_empty());
+            let serves = early.map(|life| std::mem::take(&mut life.serves)).unwrap_or_default();
+            self.lives.put(process.pid, Life { serves, ..Life::default() });
             if let Some(parent) = process.ppid.and_then(|parent| self.lives.get_mut(&parent)) {
                 parent.children = parent.children.saturating_add(1);
             }
@@ -111,8 +114,8 @@ impl Scene {
         let (id, link) = (&session.session, self.links.or_default(&session.session));
         link.is_stdio = session.transport == Some(Transport::Stdio);
         (link.client, link.server) = (session.client.pid, session.server.pid);
-        if let Some(life) = link.server.and_then(|pid| self.lives.get_mut(&pid)) {
-            list(&mut life.serves, id);
+        if let Some(pid) = link.server {
+            list(&mut self.lives.or_default(&pid).serves, id);
         }
         let client = link.client.filter(|_| link.is_stdio);
         if let Some(life) = client.and_then(|pid| self.lives.get_mut(&pid)) {
@@ -193,7 +196,8 @@ impl Scene {
             let text = if life.command.is_empty() { &life.comm } else { &life.command };
             format!("{}, ", masker.excerpt(text.as_bytes(), 200))
         };
-        format!("{}pid {pid}", self.lives.get(&pid).map(name).unwrap_or_default())
+        let life = self.lives.get(&pid).filter(|life| !life.comm.is_empty());
+        format!("{}pid {pid}", life.map(name).unwrap_or_default())
     }
 }
 
