@@ -55,6 +55,8 @@ pub struct Crashes {
     suspects: std::collections::VecDeque<Suspect>,
     /// The findings so far, by the `seq` of their exits.
     raised: Recent<u64, usize, 1024>,
+    /// When each client's command last gave a first answer, by [`launch_key`].
+    started: Recent<u64, Time, 1024>,
 }
 
 impl Crashes {
@@ -63,6 +65,13 @@ impl Crashes {
         if !self.suspects.iter().rev().take(8).any(|it| it.pid == pid && it.session == session) {
             self.suspects.push_back(Suspect { since, pid, session });
         }
+    }
+
+    /// A session's server has given its first answer.
+    pub fn started(&mut self, time: Time, link: &Link, scene: &Scene, ledger: &mut Ledger) {
+        let key = launch_key(link, scene, ledger);
+        self.started.put(key, time);
+        ledger.excuse(key);
     }
 
     /// With no time, the evidence has ended.
@@ -110,6 +119,16 @@ impl Crashes {
         let mut claim = Claim::new(Rule::ServerCrashed, session, seqs)
             .explains_session(symptoms, if has_answered { since(exit, link) } else { 0 })
             .advice(advice(&exit.record, words));
+        // An older server may exit on `server/discover`. Its client then starts it again, and initializes.
+        let was_probed =
+            |link: &&Link| !has_answered && link.awaited().all(|it| it.is("server/discover"));
+        if let Some(link) = link.filter(was_probed).filter(|_| request.is_some()) {
+            let key = launch_key(link, scene, ledger);
+            if self.started.get(&key).is_some_and(|time| *time > exit.at.time) {
+                return None;
+            }
+            claim = claim.unless(ledger.hash(key));
+        }
         if let Some(name) = ledger.servers.names.process(pid).filter(|_| session.is_none()) {
             claim = claim.server(masker.excerpt(name.as_bytes(), 64));
         }
@@ -144,6 +163,12 @@ impl Crashes {
             format!("The server ({}) {} {when}.", scene.describe(pid, masker), ending(&exit.record))
         })
     }
+}
+
+/// What is the same each time that one client starts one command.
+fn launch_key(link: &Link, scene: &Scene, ledger: &Ledger) -> u64 {
+    let server = link.server.and_then(|pid| scene.lives.get(&pid));
+    ledger.hash((link.client, server.map(|life| &life.command)))
 }
 
 /// Reports a server whose exit was not seen, where the client could not write to it.

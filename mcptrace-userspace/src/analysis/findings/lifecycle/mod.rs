@@ -19,6 +19,7 @@ use crate::evidence::{
     Direction, Entry, Noise, Process, ProcessEvent, Record, SessionId, StartFailure, StartStep,
     Time, TlsFailure,
 };
+use crate::protocol::Kind;
 
 /// What the client of a bridge or gateway sees when that cannot reach its own server.
 const BEHIND_A_BRIDGE: &[Rule] =
@@ -38,9 +39,17 @@ pub struct Lifecycle {
 impl Rules for Lifecycle {
     fn message(&mut self, seen: Seen, ledger: &mut Ledger) {
         let at = Moment { seq: seen.seq, time: seen.message.time.unwrap_or_default() };
-        self.pipes.message(at, seen, &self.scene, ledger);
+        let Some(id) = &seen.message.session else { return };
+        let Some(link) = self.scene.links.get(id) else { return };
+        let to_server = seen.message.direction == Some(Direction::ToServer);
+        if link.is_stdio {
+            self.pipes.message(at, seen, id, link, ledger);
+            if !link.has_answered && !to_server && seen.message.kind == Kind::Response {
+                self.crashes.started(at.time, link, &self.scene, ledger);
+            }
+        }
         self.scene.message(at, seen);
-        if seen.message.direction == Some(Direction::ToServer) {
+        if to_server {
             self.suspect_if_gone(at, &seen.message.session);
         }
     }

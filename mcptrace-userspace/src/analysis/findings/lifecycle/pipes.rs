@@ -65,10 +65,15 @@ pub struct Pipes {
 }
 
 impl Pipes {
-    /// Takes a message before the scene does.
-    pub fn message(&mut self, at: Moment, seen: Seen, scene: &Scene, ledger: &mut Ledger) {
-        let Some(id) = &seen.message.session else { return };
-        let Some(link) = scene.links.get(id).filter(|link| link.is_stdio) else { return };
+    /// Takes a message of a stdio session before the scene does.
+    pub fn message(
+        &mut self,
+        at: Moment,
+        seen: Seen,
+        id: &SessionId,
+        link: &Link,
+        ledger: &mut Ledger,
+    ) {
         match (&seen.message.direction, seen.role) {
             (Some(Direction::ToServer), Role::Request { .. }) => {
                 self.request(seen, id, link, ledger)

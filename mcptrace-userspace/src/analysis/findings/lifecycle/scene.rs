@@ -35,7 +35,7 @@ pub struct Exit {
 pub struct Life {
     pub ppid: Option<u32>,
     pub comm: String,
-    command: String,
+    pub command: String,
     pub exit: Option<Box<Exit>>,
     /// How many of the children that it has started are still running.
     pub children: u32,
@@ -209,6 +209,10 @@ impl Link {
 }
 
 impl Request {
+    pub fn is(&self, method: &str) -> bool {
+        self.method.as_deref() == Some(method)
+    }
+
     /// Such as `tools/call read_file`.
     pub fn title(&self, masker: Masker) -> String {
         let mut call = Call::default();

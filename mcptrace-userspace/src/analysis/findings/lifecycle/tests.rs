@@ -1,7 +1,7 @@
 //! The orders of records that decide these rules. The end-to-end tests cover what real processes do.
 
 use crate::analysis::findings::{Finding, Level, Query, Rule, check};
-use crate::analysis::fixture::{CLIENT, SERVER, at, call, input, ok, records};
+use crate::analysis::fixture::{CLIENT, SERVER, at, call, input, ok, records, sent};
 use crate::analysis::secrets::Masker;
 use crate::evidence::{
     Close, Direction, End, Message, Process, ProcessEvent, Record, Role, Session, Transport,
@@ -37,16 +37,19 @@ fn close(millis: i64, by: Role) -> Close {
     Close { time: at(millis), session, direction, by: Some(by), ..Close::default() }
 }
 
+fn session(id: &str, server: u32) -> Session {
+    let end = |pid| End { pid: Some(pid), ..End::default() };
+    let (transport, client, server) = (Some(Transport::Stdio), end(CLIENT), end(server));
+    Session { session: id.into(), transport, client, server, ..Session::default() }
+}
+
 /// The findings of these rules, for a stdio session that has had one good call and then these records.
 fn found(rest: Vec<Record>) -> Vec<Finding> {
-    let end = |pid| End { pid: Some(pid), ..End::default() };
-    let (transport, client, server) = (Some(Transport::Stdio), end(CLIENT), end(SERVER));
-    let session = Session { session: "s1".into(), transport, client, server, ..Session::default() };
     let first = records![
         start(CLIENT, 1),
         start(SERVER, CLIENT),
         start(CHILD, SERVER),
-        session,
+        session("s1", SERVER),
         call(0, 0, "first"),
         ok(0, 0)
     ];
@@ -91,6 +94,33 @@ fn an_exit_is_a_crash_only_while_the_client_wants_the_server() {
             Vec::from_iter(is_crash.then_some(Rule::ServerCrashed)),
             "{name}"
         );
+    }
+}
+
+#[test]
+fn a_server_may_exit_on_discovery_if_it_then_starts_again() {
+    let (first, second) = (21, 22);
+    let of = |id: &str, server, message: Message| {
+        let (client, server) = (Some(CLIENT), Some(server));
+        let to_server = message.direction == Some(Direction::ToServer);
+        let (sender, receiver) = if to_server { (client, server) } else { (server, client) };
+        Message { session: Some(id.into()), sender, receiver, ..message }
+    };
+    let died = records![
+        start(first, CLIENT),
+        session("s2", first),
+        of("s2", first, sent(10, r#""id":1,"method":"server/discover""#)),
+        exit(20, first, 1)
+    ];
+    assert_eq!(rules(died.clone()), [Rule::ServerCrashed]);
+    for millis in [30, 2000] {
+        let again = records![
+            start(second, CLIENT),
+            session("s3", second),
+            of("s3", second, sent(millis, r#""id":1,"method":"initialize""#)),
+            of("s3", second, ok(millis, 1))
+        ];
+        assert_eq!(rules([died.clone(), again].concat()), []);
     }
 }
 
