@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use mcptrace_tests::{Agent, AgentRun, Run, binary, cmd, of_type, paths, read_records};
+use mcptrace_tests::{Agent, AgentRun, Process, Run, binary, cmd, of_type, paths, read_records};
 use tempfile::TempDir;
 
 use super::{Bench, Samples, Target};
@@ -35,7 +35,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ("Codex", "@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex"),
         ("opencode", "opencode-linux-x64/bin/opencode"),
     ] {
-        let row = format!("the first search of {name} for TLS");
+        let row = format!("the start of a first capture of {name}");
         if bench.wants(&row) {
             let program = paths::installed(&format!("agents/node_modules/{program}"));
             let seconds = (0..5).map(|_| first_search(&program)).collect::<Result<Vec<_>>>()?;
@@ -62,18 +62,17 @@ fn running_time(agent: Agent, traced: bool) -> Result<f64> {
     Ok(times[1] - times[0])
 }
 
-/// How much longer a capture of the program takes with an empty cache than with a full one.
+/// The time until a capture of the program begins, with an empty cache. It includes the loading of the probes.
 fn first_search(program: &Path) -> Result<f64> {
     let folder = TempDir::new()?;
-    let seconds = || {
-        // Without a network, in case it calls its maker even for this.
-        let mut live = cmd!("unshare", "--net", binary(), "live", "-q", "--", program, "--version");
-        let started = Instant::now();
-        Run::of(live.env("CACHE_DIRECTORY", folder.path()).env("HOME", folder.path())).ok();
-        started.elapsed().as_secs_f64()
-    };
-    // This sets up the program's home, which is no part of the search.
-    seconds();
-    fs::remove_dir_all(folder.path().join("tls"))?;
-    Ok(seconds() - seconds())
+    let evidence = folder.path().join("live.jsonl");
+    // It has no network, in case it calls its maker even for its version.
+    let mut live = cmd!("unshare", "--net", binary(), "live", "-qo", evidence, "--", program);
+    live.arg("--version").env("CACHE_DIRECTORY", folder.path()).env("HOME", folder.path());
+    let started = Instant::now();
+    let mut tracer = Process::spawn(&mut live);
+    tracer.wait_for("the header", |_| fs::metadata(&evidence).ok().filter(|file| file.len() > 0));
+    let seconds = started.elapsed().as_secs_f64();
+    tracer.wait().ok();
+    Ok(seconds)
 }
