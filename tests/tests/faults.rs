@@ -24,7 +24,7 @@ const FAULTS: &[(&str, &[&str], &[&str])] = &[
     ("pretty", &["MALFORMED", "pretty-printed"], &["multiline"]),
     ("batch", &["\"done\"", "inside a batch"], &["batch"]),
     ("allowed-batch", &["<- #1  ok"], &[]),
-    ("silent", &["#1  unanswered for 10 s"], &["unanswered"]),
+    ("silent", &["#1  unanswered for 10 s"], &["request_ignored", "unanswered"]),
     ("banner", &["\"Server ready", "<- #1  ok"], &["noise"]),
     ("crlf", &["<- #1  ok", "ends with CRLF"], &["crlf"]),
     ("string-id", &["<- #\"1\" ok", "the id changed type"], &["id_type_changed"]),
@@ -34,7 +34,7 @@ const FAULTS: &[(&str, &[&str], &[&str])] = &[
     (
         "half",
         &["fragment from faults.py", "40 B with no end", "exited with status 3"],
-        &["fragment", "unanswered"],
+        &["fragment", "server_crashed", "unanswered"],
     ),
     ("is-error", &["TOOL ERROR", "\"done\""], &["tool_error"]),
 ];

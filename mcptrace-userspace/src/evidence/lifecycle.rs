@@ -29,7 +29,7 @@ code! {
         Request = "request",
         /// A client's configuration file lists this command, folder or address as a server's.
         Configuration = "configuration",
-        /// The command line says so.
+        /// The program's name says so, or the URL in the client's command line, environment or script.
         Command = "command",
         /// An MCP server answered at this address earlier in the capture.
         EarlierSession = "earlier_session",

@@ -157,6 +157,17 @@ fn the_clients_configuration_tells_its_servers_from_its_other_failures() {
 }
 
 #[test]
+fn a_url_in_the_clients_environment_tells_too() {
+    let port = ClosedPort::new();
+    let url = format!("http://127.0.0.1:{}/mcp", port.number);
+    let steps = json!([{"start": python("works", ""), "until": "nothing"}, port.step()]);
+    let mut tracer =
+        Tracer::launch(Parent::Python.command(&steps).env("TICKETS", &url), &["--no-tls"]);
+    tracer.wait_record("the refusal", |record| record["basis"] == "command");
+    assert_causes(&finish(tracer).path, &[(REFUSED, &[&url])]);
+}
+
+#[test]
 fn bun_fails_before_it_makes_pipes_so_its_configuration_tells() {
     let home = tempfile::tempdir().unwrap();
     let servers = json!({"mcpServers": {

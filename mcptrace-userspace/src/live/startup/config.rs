@@ -38,6 +38,8 @@ const IN_PROJECT: [&str; 7] = [
 /// The members under which clients list their servers by name. VS Code's is `servers`, in a file named `mcp.json`.
 const LISTS: [&str; 4] = ["mcpServers", "mcp_servers", "mcp", "context_servers"];
 const MAX_FILE: u64 = 8 << 20;
+const SCRIPTS: [&str; 5] = [".py", ".js", ".mjs", ".cjs", ".ts"];
+const MAX_SCRIPT: u64 = 256 << 10;
 const MAX_NAMED_FILES: usize = 8;
 const MAX_SERVERS: usize = 256;
 /// Claude Code keeps a project's servers two levels down.
@@ -54,8 +56,28 @@ pub struct Server {
     pub url: Option<Url>,
 }
 
+/// What a running process has been told of its servers.
+#[derive(Default)]
+pub struct Configuration {
+    pub servers: Vec<Server>,
+    /// The URLs in its environment and its script that mention MCP. A program written with an SDK has no other list.
+    pub urls: Vec<Url>,
+}
+
+impl Configuration {
+    pub fn of(pid: u32, cmdline: &[String]) -> Self {
+        let is_script = |word: &&String| SCRIPTS.iter().any(|suffix| word.ends_with(suffix));
+        let script = cmdline.iter().find(is_script).zip(procfs::link(pid, "cwd"));
+        let script = script.and_then(|(name, folder)| read_as(pid, &folder.join(name), MAX_SCRIPT));
+        let texts = [procfs::bytes(pid, "environ"), script].map(Option::unwrap_or_default);
+        let texts = texts.each_ref().map(|bytes| String::from_utf8_lossy(bytes));
+        let urls = texts.iter().flat_map(|text| Url::all_in(text)).filter(Url::looks_like_mcp);
+        Self { servers: servers(pid, cmdline), urls: urls.take(MAX_SERVERS).collect() }
+    }
+}
+
 /// The servers in the usual files of a running process's home and working folders, and in those that its command names.
-pub fn servers(pid: u32, cmdline: &[String]) -> Vec<Server> {
+fn servers(pid: u32, cmdline: &[String]) -> Vec<Server> {
     let Some(folder) = procfs::link(pid, "cwd") else { return Vec::new() };
     let variable = |name| variable(pid, name).map(PathBuf::from);
     let named = cmdline.iter().filter_map(|word| word.rsplit('=').next());

@@ -90,10 +90,13 @@ pub struct Url {
 }
 
 impl Url {
-    /// Also reads the value of an option such as `--url=http://localhost:8000/mcp`.
-    pub fn parse(word: &str) -> Option<Self> {
-        let text =
-            word.split_once('=').filter(|_| word.starts_with('-')).map_or(word, |split| split.1);
+    /// The URLs in any text, such as `--url=http://localhost:8000/mcp` or a script.
+    pub fn all_in(text: &str) -> impl Iterator<Item = Self> {
+        let is_end = |c: char| c <= ' ' || "\"'`<>(),;".contains(c);
+        text.split(is_end).filter_map(|word| Self::parse(&word[word.find("http")?..]))
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
         let uri: Uri = text.parse().ok()?;
         let (scheme, host, path) = (uri.scheme_str()?, uri.host()?, uri.path());
         let port = uri.port_u16().or(match scheme {
@@ -161,13 +164,14 @@ mod tests {
             ("http://localhost:8931/mcp", "127.0.0.1:8932", None, false),
             ("http://localhost/mcp", "192.0.2.1:80", None, false),
             ("--url=http://[::1]:81/sse", "[::1]:81", None, true),
+            ("connect('http://127.0.0.1:81/mcp')", "127.0.0.1:81", None, true),
             ("http://192.0.2.1:81/mcp", "192.0.2.2:81", None, false),
             ("http://tools.test:8000/mcp", "192.0.2.1:8000", None, true),
             ("https://tools.test/mcp", "192.0.2.1:443", None, false),
             ("https://tools.test/mcp", "192.0.2.1:443", Some("Tools.test"), true),
             ("https://tools.test/mcp", "192.0.2.1:443", Some("metrics.test"), false),
         ] {
-            let leads = Url::parse(url).unwrap().leads_to(peer.parse().unwrap(), host);
+            let leads = Url::all_in(url).next().unwrap().leads_to(peer.parse().unwrap(), host);
             assert_eq!(leads, expected, "{url} {peer}");
         }
     }

@@ -17,7 +17,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use mcptrace_common::startup::{Connect, Launch};
 
-use self::config::Server;
+use self::config::Configuration;
 use self::hints::Url;
 use self::launches::{Attempt, Launches};
 use self::pending::{Failure, Pending, is_same_service};
@@ -49,7 +49,7 @@ pub struct Startup {
     connected: VecDeque<Connected>,
     /// The addresses at which MCP servers have answered, with the pids of those that are traced.
     served: VecDeque<(SocketAddr, Option<u32>)>,
-    configurations: HashMap<u32, (Time, Rc<[Server]>)>,
+    configurations: HashMap<u32, (Time, Rc<Configuration>)>,
 }
 
 impl Startup {
@@ -89,22 +89,22 @@ impl Startup {
 
     fn launch_failed(&mut self, attempt: Attempt, time: Time, family: &mut Family) {
         let configured = self.configuration(attempt.client, time, family);
-        if let Some(record) = attempt.judge(&configured, family) {
+        if let Some(record) = attempt.judge(&configured.servers, family) {
             self.pending.add(Failure::new(record, None, None));
         }
     }
 
-    fn configuration(&mut self, pid: u32, now: Time, family: &mut Family) -> Rc<[Server]> {
+    fn configuration(&mut self, pid: u32, now: Time, family: &mut Family) -> Rc<Configuration> {
         self.configurations.retain(|_, (read, _)| now.since(*read) < CONFIGURATION_LIFE);
         let has_room = self.configurations.len() < MAX_REMEMBERED;
-        if let Some((_, servers)) = self.configurations.get(&pid) {
-            return servers.clone();
+        if let Some((_, known)) = self.configurations.get(&pid) {
+            return known.clone();
         }
         let client = family.find(pid).filter(|client| has_room && !hints::is_tool(&client.cmdline));
         let Some(client) = client else { return Rc::default() };
-        let servers: Rc<[_]> = config::servers(pid, &client.cmdline).into();
-        self.configurations.insert(pid, (now, servers.clone()));
-        servers
+        let read = Rc::new(Configuration::of(pid, &client.cmdline));
+        self.configurations.insert(pid, (now, read.clone()));
+        read
     }
 
     /// Takes an event about the outcome of a connection.
@@ -190,9 +190,11 @@ impl Startup {
     ) -> Option<StartFailure> {
         let configured = self.configuration(record.pid, record.time?, family);
         let leads_there = |url: &Url| url.leads_to(peer, host);
-        let server = configured.iter().find(|server| server.url.as_ref().is_some_and(leads_there));
+        let server =
+            configured.servers.iter().find(|server| server.url.as_ref().is_some_and(leads_there));
         let client = family.get(record.pid)?;
-        let named = client.cmdline.iter().filter_map(|word| Url::parse(word)).find(leads_there);
+        let named = client.cmdline.iter().flat_map(|word| Url::all_in(word));
+        let named = named.chain(configured.urls.iter().cloned()).find(leads_there);
         let served = self.served.iter().rfind(|(address, _)| is_same_service(*address, peer));
         let basis = match (server, &named, served) {
             // Where the server is traced, its exit says more than the refusals that follow it.
