@@ -28,13 +28,25 @@ fn time(micros: u64) -> String {
 
 impl Synthetic {
     pub fn create(path: &Path) -> Self {
+        Self::with_header(path, 0, json!({}))
+    }
+
+    /// A file whose header has these further members, such as `part`.
+    pub fn with_header(path: &Path, micros: u64, mut members: Value) -> Self {
         let out = BufWriter::new(File::create(path).expect("a new evidence file"));
         let mut file = Self { out, hash: Sha256::new(), seq: 0 };
-        file.record(
-            "header",
-            json!({"format": 1, "source": "live", "time": time(0), "targets": {"pids": [100]}}),
-        );
+        (members["format"], members["source"]) = (1.into(), "live".into());
+        (members["time"], members["targets"]) = (time(micros).into(), json!({"pids": [100]}));
+        file.record("header", members);
         file
+    }
+
+    /// The system's clock is set from one time to another.
+    pub fn set_clock(&mut self, from: u64, to: u64) {
+        self.record(
+            "clock",
+            json!({"time": time(to), "step_ns": (to as i64 - from as i64) * 1000}),
+        );
     }
 
     pub fn record(&mut self, kind: &str, members: Value) {
@@ -102,9 +114,20 @@ impl Synthetic {
         }
     }
 
-    pub fn seal(mut self) {
-        let hash = hex::encode(self.hash.clone().finalize());
-        self.record("summary", json!({"counts": {}, "coverage": {"status": "complete", "reasons": []}, "sha256": hash}));
+    pub fn seal(self) {
+        self.seal_with(json!({}));
+    }
+
+    /// Ends a file of a rotated capture that goes on.
+    pub fn seal_continued(self) {
+        self.seal_with(json!({"continued": true}));
+    }
+
+    fn seal_with(mut self, mut members: Value) {
+        (members["counts"], members["coverage"]) =
+            (json!({}), json!({"status": "complete", "reasons": []}));
+        members["sha256"] = hex::encode(self.hash.clone().finalize()).into();
+        self.record("summary", members);
         self.out.flush().expect("room for the evidence");
     }
 }

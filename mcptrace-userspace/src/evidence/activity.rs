@@ -43,6 +43,13 @@ impl Activity {
         self.count.unwrap_or(1)
     }
 
+    pub fn is_blocked_on_stderr(&self) -> bool {
+        let is_stderr = |wait: &Wait| {
+            wait.fd == Some(2) && wait.way == Some(Way::Write) && wait.kind == WaitKind::Pipe
+        };
+        self.wait.as_deref().is_some_and(is_stderr)
+    }
+
     pub fn duration(&self) -> Duration {
         from_milliseconds(self.duration_ms.unwrap_or(0.0))
     }

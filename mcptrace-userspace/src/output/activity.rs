@@ -1,10 +1,10 @@
 //! Activity as lines under the calls that caused it.
 
 use super::text;
-use crate::analysis::diagnosis::causes::{refusal, verb, waiting};
 use crate::analysis::diagnosis::files::is_runtime;
 use crate::analysis::diagnosis::freeze::is_parked;
 use crate::analysis::diagnosis::permissions::is_ordinary;
+use crate::analysis::diagnosis::sentences::{refusal, verb, waiting};
 use crate::analysis::masked::Masked;
 use crate::analysis::secrets::Masker;
 use crate::evidence::activity::{Activity, Op};

@@ -25,7 +25,12 @@ pub fn write(result: &Envelope<Diagnosis>, out: &mut dyn Write) -> io::Result<()
     }
     for cause in causes.iter().take(SHOWN) {
         writeln!(out, "  {}", safe(&cause.summary))?;
-        during(&cause.origin).try_for_each(|line| writeln!(out, "      {}", safe(&line)))?;
+        let facts = [("effect:", &cause.effect), ("what to do:", &cause.advice)];
+        let facts = facts
+            .into_iter()
+            .filter_map(|(lead, text)| Some(masked!("{lead} {text}", lead, text = text.as_ref()?)));
+        let calls = during(&cause.origin).filter(|_| cause.effect.is_none());
+        calls.chain(facts).try_for_each(|line| writeln!(out, "      {}", safe(&line)))?;
     }
     more(causes.len(), out)?;
     files.iter().try_for_each(|files| write_files(files, out))?;

@@ -4,6 +4,7 @@ mod calls;
 mod freeze;
 mod planted;
 mod remote;
+mod servers;
 
 use std::path::Path;
 use std::process::Command;

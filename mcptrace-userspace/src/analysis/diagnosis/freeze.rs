@@ -10,12 +10,10 @@ use super::network;
 use super::rows::{Family, Origin, Rows, Seen};
 use crate::analysis::masked::Masked;
 use crate::evidence::Time;
-use crate::evidence::activity::{
-    Activity, Op, Wait, WaitKind, Way, from_milliseconds, milliseconds,
-};
+use crate::evidence::activity::{Op, Wait, WaitKind, Way, from_milliseconds, milliseconds};
 
 /// The processor time past which a stretch of running that ended, outside any call, is more than a start-up.
-const LONG_RUN: Duration = Duration::from_secs(5);
+pub(super) const LONG_RUN: Duration = Duration::from_secs(5);
 const LONGEST: usize = 10;
 
 #[derive(Debug, Serialize)]
@@ -82,13 +80,6 @@ pub fn is_parked(pid: u32, wait: &Wait, in_call: bool) -> bool {
     }
 }
 
-pub fn blocked_on_stderr(record: &Activity) -> bool {
-    let is_stderr = |wait: &Wait| {
-        wait.fd == Some(2) && wait.way == Some(Way::Write) && wait.kind == WaitKind::Pipe
-    };
-    record.wait.as_deref().is_some_and(is_stderr)
-}
-
 impl Table {
     pub fn new(threshold: Duration) -> Self {
         Self { threshold, slow: Rows::default(), short: Rows::default() }
@@ -119,9 +110,13 @@ impl Table {
         let Some(row) = self.slow.row((record.pid, wait.thread, wait.began)) else { return };
         // A wait that a request has just ended did not hold that request up, and a server's start-up is no fault.
         let held_up = seen.calls.iter().copied().filter(|call| {
-            let starting = wait.kind == WaitKind::Busy
-                && (call.is("initialize") || call.is("server/discover"));
-            !starting && call.time.is_some_and(|asked| record.time.since(asked) >= self.threshold)
+            let needed = match wait.kind {
+                WaitKind::Busy if call.is_start_up() => return false,
+                // Work that was under way already is, as a rule, the rest of the start-up.
+                WaitKind::Busy if wait.began < call.time => self.threshold.max(LONG_RUN),
+                _ => self.threshold,
+            };
+            call.time.is_some_and(|asked| record.time.since(asked) >= needed)
         });
         let calls: Vec<_> = held_up.collect();
         let earlier = row.take();

@@ -1,11 +1,14 @@
 //! Why a process fails or hangs, from its activity.
 
-pub mod causes;
+mod anomalies;
+mod causes;
 pub mod files;
 pub mod freeze;
 pub mod network;
 pub mod permissions;
 mod rows;
+pub mod sentences;
+mod troubles;
 
 use std::time::Duration;
 
@@ -13,28 +16,21 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+pub use self::anomalies::Focus;
 use self::causes::Cause;
 pub use self::rows::Origin;
 use self::rows::{Family, Seen};
+use self::troubles::Troubles;
 use super::calls::{Call, Step};
 use super::envelope::{Context, Envelope};
 use super::feed::{Analyser, Feed, walk};
+use super::findings::Checker;
 use super::inputs::Input;
 use super::provenance::Provenance;
 use super::secrets::Masker;
-use crate::evidence::activity::DEFAULT_SLOW;
-use crate::evidence::activity::{Activity, Op, from_milliseconds, milliseconds};
+use crate::evidence::activity::{Activity, DEFAULT_SLOW, Op, from_milliseconds, milliseconds};
 use crate::evidence::{Entry, GapReason, Record};
 use crate::units::Span;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, schemars::JsonSchema, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Focus {
-    Files,
-    Permissions,
-    Network,
-    Freeze,
-}
 
 #[derive(Clone, Debug, Default, schemars::JsonSchema, Deserialize)]
 #[serde(default)]
@@ -61,7 +57,7 @@ impl Query {
 #[skip_serializing_none]
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
-    /// What stands out. It is empty for a healthy process.
+    /// What the calls and processes that failed, were slow or hung rest on. It is empty where none did.
     pub causes: Vec<Cause>,
     pub files: Option<files::Files>,
     pub permissions: Option<Vec<permissions::Failure>>,
@@ -80,6 +76,8 @@ struct Tables {
     permissions: permissions::Table,
     network: network::Table,
     freeze: freeze::Table,
+    troubles: Troubles,
+    checker: Checker,
 }
 
 pub fn diagnose(
@@ -126,6 +124,8 @@ impl Tables {
             permissions: permissions::Table::default(),
             network: network::Table::default(),
             freeze: freeze::Table::new(DEFAULT_SLOW),
+            troubles: Troubles::new(DEFAULT_SLOW, masker),
+            checker: Checker::live(masker),
         }
     }
 
@@ -140,7 +140,8 @@ impl Tables {
             permissions,
             network,
             freeze,
-            ..
+            troubles,
+            checker,
         } = self;
         if let Some(recorded) = recorded.filter(|recorded| slow < *recorded) {
             let warning = format!(
@@ -153,6 +154,7 @@ impl Tables {
             (Focus::Permissions, "failures", permissions.overflow()),
             (Focus::Network, "peers and names", network.overflow()),
             (Focus::Freeze, "slow calls", freeze.overflow()),
+            (Focus::Servers, "failed and slow MCP calls", troubles.overflow),
         ];
         for (_, table, count) in
             overflows.into_iter().filter(|(focus, _, count)| query.wants(*focus) && *count > 0)
@@ -162,14 +164,19 @@ impl Tables {
                 format!("the table of {table} is full; {count} records were left out of it"),
             );
         }
-        let mut diagnosis = Diagnosis {
-            causes: Vec::new(),
-            permissions: query.wants(Focus::Permissions).then(|| permissions.finish(&files)),
+        let (failures, network, freeze) =
+            (permissions.finish(&files), network.finish(), freeze.finish(&family));
+        let anomalies = anomalies::of(&failures, &network, &freeze, masker);
+        let findings = checker.finish(&mut Context::default());
+        let mut causes = causes::of(anomalies, &troubles, &findings, masker);
+        causes.retain(|cause| query.wants(cause.focus));
+        let diagnosis = Diagnosis {
+            causes,
             files: query.wants(Focus::Files).then(|| files.finish()),
-            network: query.wants(Focus::Network).then(|| network.finish()),
-            freeze: query.wants(Focus::Freeze).then(|| freeze.finish(&family)),
+            permissions: query.wants(Focus::Permissions).then_some(failures),
+            network: query.wants(Focus::Network).then_some(network),
+            freeze: query.wants(Focus::Freeze).then_some(freeze),
         };
-        diagnosis.causes = causes::of(&diagnosis, masker);
         Envelope::object(diagnosis, context.with("slow_ms", milliseconds(slow)))
     }
 }
@@ -184,10 +191,11 @@ impl Analyser for Tables {
         );
         self.slow = self.query.slow().or(self.recorded_slow).unwrap_or(DEFAULT_SLOW);
         self.freeze = freeze::Table::new(self.slow);
-        Ok(())
+        self.troubles = Troubles::new(self.slow, self.masker);
+        self.checker.begin(from)
     }
 
-    fn record(&mut self, _: &Provenance, entry: &Entry, _: Step) -> anyhow::Result<()> {
+    fn record(&mut self, from: &Provenance, entry: &Entry, step: Step) -> anyhow::Result<()> {
         match &entry.record {
             Record::Process(process) => self.family.learn(process, self.masker),
             Record::Session(session) => {
@@ -195,7 +203,8 @@ impl Analyser for Tables {
             }
             _ => {}
         }
-        Ok(())
+        self.troubles.observe(entry, &self.family);
+        self.checker.record(from, entry, step)
     }
 
     fn activity(
@@ -216,6 +225,16 @@ impl Analyser for Tables {
         self.permissions.add(&seen);
         self.network.add(&seen);
         self.freeze.add(&seen, &self.network);
-        Ok(())
+        self.troubles.add_activity(&seen, &self.family);
+        self.checker.activity(from, seq, activity, calls)
+    }
+
+    fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
+        self.troubles.add_call(&call);
+        self.checker.call(from, call)
+    }
+
+    fn end(&mut self, from: &Provenance) -> anyhow::Result<()> {
+        self.checker.end(from)
     }
 }

@@ -6,7 +6,6 @@ use super::rules::{Level, Rule};
 use super::seen::{Rules, Seen};
 use super::wording::{quote, writer};
 use crate::analysis::calls::Role;
-use crate::analysis::diagnosis::freeze::blocked_on_stderr;
 use crate::analysis::faults::{explain, loses_message};
 use crate::analysis::recent::Recent;
 use crate::evidence::{Entry, Missing, ProcessEvent, Record};
@@ -25,7 +24,7 @@ impl Rules for Protocol {
 
     fn event(&mut self, entry: &Entry, ledger: &mut Ledger) {
         match &entry.record {
-            Record::Activity(activity) if blocked_on_stderr(activity) => {
+            Record::Activity(activity) if activity.is_blocked_on_stderr() => {
                 let claim = Claim::new(Rule::StderrBlocked, &None, [entry.seq]);
                 ledger.add(claim, activity.pid, |_| {
                     format!(

@@ -50,6 +50,8 @@ struct Followed {
     is_closed: bool,
     exit: Option<Masked>,
     has_crashed: bool,
+    /// Whether another process ended the server.
+    was_stopped: bool,
     has_lost_calls: bool,
     has_hung: bool,
     calls: u64,
@@ -186,6 +188,7 @@ impl Roster {
             session.client_left |= session.client == pid && !session.is_closed;
             if session.server == pid {
                 session.exit = Some(how_it_ended(process));
+                session.was_stopped = process.exit_code != Some(0) && !is_abnormal(process);
                 session.has_crashed =
                     is_abnormal(process) && (!session.client_left || session.successes == 0);
                 crashed.extend(session.has_crashed.then(|| session.id.clone()));
@@ -233,6 +236,7 @@ impl Roster {
 impl Followed {
     fn into_server(self) -> Server {
         let state = match self.exit {
+            _ if self.has_lost_calls && self.was_stopped => State::NotAnswering,
             _ if self.has_crashed || self.has_lost_calls => {
                 State::Died(self.exit.unwrap_or_default())
             }

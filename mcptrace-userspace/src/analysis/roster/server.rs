@@ -3,7 +3,7 @@
 use crate::analysis::masked::{Masked, masked};
 use crate::analysis::secrets::Masker;
 use crate::evidence::names::program;
-use crate::evidence::{StartFailure, StartStep};
+use crate::evidence::{Basis, StartFailure, StartStep};
 
 /// The characters of a command line or URL.
 pub const MAX_PLACE: usize = 160;
@@ -62,7 +62,7 @@ impl Server {
         let name =
             failure.name.clone().or_else(|| program(&failure.command)).or(failure.peer.clone());
         let error = |otherwise| masker.name(failure.error.as_deref().unwrap_or(otherwise));
-        let why = match failure.step {
+        let mut why = match failure.step {
             Some(StartStep::Connect) => {
                 masked!("not reached ({error})", error = error("no answer"))
             }
@@ -71,6 +71,9 @@ impl Server {
             Some(StartStep::Exit) => "died at start".into(),
             _ => masked!("not started ({error})", error = error("?")),
         };
+        if failure.basis >= Some(Basis::Pipes) {
+            why.push(", if it is a server");
+        }
         let name = name.map_or("unknown".into(), |name| masker.name(&name));
         Self { name, place, state: State::NeverStarted(why), ..Self::default() }
     }

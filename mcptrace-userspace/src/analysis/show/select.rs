@@ -164,7 +164,7 @@ impl<F: FnMut(&Provenance, Item) -> anyhow::Result<()>> Selection<'_, F> {
         call: &Call,
         mut rows: Vec<Rc<Row>>,
     ) -> anyhow::Result<()> {
-        if call.is_request() {
+        if call.is_request() && !call.from_memory {
             rows.extend(self.logs.take_for(call));
             rows.sort_by_key(|row| row.entry.seq);
         }

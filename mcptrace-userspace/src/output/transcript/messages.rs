@@ -1,5 +1,7 @@
 //! The lines of messages and of the calls that they make up.
 
+use std::time::Duration;
+
 use super::pen::{Lead, Tone};
 use super::renderer::Renderer;
 use crate::analysis::calls::{Call, Outcome, Role};
@@ -9,6 +11,9 @@ use crate::analysis::show::gist;
 use crate::evidence::{Direction, Message};
 use crate::output::text;
 use crate::protocol::{Fault, Id, json};
+
+/// A call that had waited this long when its server went away had hung before that.
+const HUNG: Duration = Duration::from_secs(1);
 
 impl Renderer {
     pub(super) fn message(&mut self, seq: u64, message: &Message, role: Role, call: &Call) {
@@ -210,9 +215,13 @@ impl Renderer {
             Outcome::Fallback if call.may_fall_back => {
                 (Tone::Quiet, "no failure, as the client fell back to an older handshake".into())
             }
-            Outcome::Unanswered if call.lost_server => {
+            Outcome::Unanswered if call.lost_server && call.waited < Some(HUNG) => {
                 (Tone::Bad, "never answered, because the server went away".into())
             }
+            Outcome::Unanswered if call.lost_server => (
+                Tone::Bad,
+                masked!("no answer in {time}, and then the server went away", time = after()),
+            ),
             Outcome::Unanswered if call.ending.is_some() => {
                 (Tone::Bad, masked!("unanswered for {time} when its stream closed", time = after()))
             }
