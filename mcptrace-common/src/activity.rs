@@ -42,6 +42,7 @@ pub mod payload {
 /// How to read a system call. Arguments are named by their index, or [`NONE`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Shape {
     pub action: u8,
     pub payload: u8,
@@ -63,6 +64,7 @@ pub type Entered = u64;
 /// to two DNS messages.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Call {
     /// Here `thread` is as the tracer sees it.
     pub head: Head,
@@ -88,6 +90,7 @@ pub const CUT: u16 = 0x100;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Socket {
     /// An IPv4 address takes the first four bytes.
     pub remote: [u8; 16],

@@ -7,6 +7,7 @@ macro_rules! layout {
         /// Byte offsets. An optional one is [`Layout::ABSENT`] in a kernel that lacks it.
         #[repr(C)]
         #[derive(Clone, Copy, Debug)]
+        #[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
         pub struct Layout {
             $(#[doc = $path] pub $field: u32,)+
             $(#[doc = $extra_path] pub $extra: u32,)+

@@ -1,6 +1,6 @@
 //! What crosses the kernel boundary: the probes' settings, their map entries and their events.
 //!
-//! Every type here is `repr(C)` and made of integers with no padding, so any bytes of its size are a valid value.
+//! Every type here is `repr(C)` and made of integers with no padding. With the feature `pod`, the compiler checks that.
 //! This crate is internal to mcptrace, and changes with the probes.
 #![no_std]
 
@@ -15,6 +15,7 @@ pub use layout::Layout;
 /// What to trace. Userspace sets it before loading, so the verifier prunes what it turns off.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Settings {
     /// The ring's backlog, in bytes, at each multiple of which the reader is woken. A power of two.
     pub wake_level: u64,
@@ -70,6 +71,10 @@ pub mod kind {
     pub const MAPPED: u16 = 11;
     /// A [`Head`](super::Head) alone: the process makes 32-bit system calls.
     pub const COMPAT: u16 = 12;
+    /// An [`Ended`](super::Ended): a [skimmed](super::policy::SKIM) stream's bytes are passed over from here on.
+    pub const SKIPPING: u16 = 20;
+    /// A [`Sample`](super::Sample), followed by its bytes.
+    pub const SAMPLE: u16 = 21;
     // The kinds from 32 to 47 belong to `stderr` and `startup`.
     /// This kind and all above it belong to [`activity`](super::activity).
     pub const ACTIVITY: u16 = 64;
@@ -87,11 +92,27 @@ pub mod flag {
     pub const PIPE: u16 = 8;
     /// Plaintext from a cipher, not from a connection: each call is one record, and each direction has its own stream.
     pub const RECORD: u16 = 128;
+    /// The write failed, because the reader had gone.
+    pub const UNDELIVERED: u16 = 16;
+}
+
+/// The low bits of a value of the `POLICIES` map. The others count, so that a policy can be set anew.
+pub mod policy {
+    /// The stream is copied, into part of the ring.
+    pub const UNKNOWN: u32 = 0;
+    /// It is copied, and may fill the ring.
+    pub const MCP: u32 = 1;
+    /// It is passed over until a call begins as a message or an HTTP head does.
+    pub const SKIM: u32 = 2;
+    /// It is never copied.
+    pub const MUTE: u32 = 3;
+    pub const MASK: u32 = 3;
 }
 
 /// The start of every event.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Head {
     pub kind: u16,
     pub flags: u16,
@@ -108,6 +129,7 @@ pub struct Head {
 /// A run of bytes of one stream.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Chunk {
     pub head: Head,
     pub stream: u64,
@@ -131,6 +153,7 @@ pub mod class {
 /// A pipe or a socket.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Object {
     pub head: Head,
     pub stream: u64,
@@ -157,10 +180,27 @@ pub const fn pipe_stream(kernel_device: u32, inode: u64) -> u64 {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Ended {
     pub head: Head,
     pub stream: u64,
 }
+
+/// A TLS connection's key in the `POLICIES` map.
+pub const fn tls_stream(pid: u32, address: u64) -> u64 {
+    address ^ (pid as u64) << 42
+}
+
+/// The start of a read or write on a standard stream that is a file or a terminal.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Sample {
+    pub head: Head,
+    pub length: u64,
+}
+
+pub const MAX_SAMPLE: usize = 1024;
 
 /// The most bytes of a command line that an event carries.
 pub const MAX_ARGUMENTS: usize = 4096;
@@ -171,6 +211,7 @@ pub const SIEVE_SIZE: u32 = 1 << 16;
 /// A process, which [`Head::pid`] names.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Task {
     pub head: Head,
     /// Nanoseconds since boot.
@@ -189,6 +230,7 @@ pub struct Task {
 /// The key of the `STREAMS` map.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct StreamKey {
     /// The kernel's inode, or the process's TLS connection.
     pub address: u64,
@@ -201,15 +243,19 @@ pub struct StreamKey {
 /// The value of the `STREAMS` map.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct StreamState {
     pub stream: u64,
     /// Tells the object from an earlier one at the same address.
     pub inode: u64,
     pub position: u64,
     pub lost: u64,
-    /// The count of changes to the muted streams as of which `muted` holds.
-    pub mutings: u32,
-    pub muted: u32,
+    /// The count of changes to the `POLICIES` map as of which `policy` holds.
+    pub policy_changes: u32,
+    pub policy: u32,
+    /// For [`policy::SKIM`]: whether [`kind::SKIPPING`] is in the ring, and whether copying has begun again.
+    pub skipping: u32,
+    pub woken: u32,
     pub class: u16,
     /// Whether its [`Object`] is in the ring.
     pub announced: u16,

@@ -18,6 +18,7 @@ pub const PROGRAM_MISSED: u16 = 40;
 /// What a descriptor refers to.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct File {
     /// For a pipe or a socket, its stream. Any other file is numbered as a pipe is. 0 if the descriptor is closed.
     pub id: u64,
@@ -30,6 +31,7 @@ pub struct File {
 /// A process's standard input, output and error. It is sent when the process runs a program, and when it ends badly.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Standard {
     pub head: Head,
     pub files: [File; 3],
@@ -42,6 +44,7 @@ pub const MAX_WORD: usize = 1024;
 /// A step of starting a program has failed. The path follows, and then the program's arguments, each with its NUL.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Launch {
     /// Its `files` are all closed where the parent gave up before it made a child.
     pub standard: Standard,
@@ -51,6 +54,7 @@ pub struct Launch {
 /// The outcome of an outgoing TCP connection.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Connect {
     pub head: Head,
     /// When it was begun.
@@ -67,6 +71,7 @@ pub struct Connect {
 /// A signal that asks a process to end was sent to [`Head::pid`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Signal {
     pub head: Head,
     pub number: u32,

@@ -21,6 +21,7 @@ pub const TAIL_SIZE: usize = 8 << 10;
 /// Bytes that were written within the budget. They follow it, to the end of the event.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Text {
     pub head: Head,
     /// Identifies the file, as [`File::id`](crate::startup::File::id) does.
@@ -32,6 +33,7 @@ pub struct Text {
 /// The last bytes that a process wrote beyond its budget. It is both an event and the value of the `TAILS` map.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Tail {
     /// Its time is that of the latest write.
     pub head: Head,
@@ -48,6 +50,7 @@ pub struct Tail {
 /// A descriptor that a process has made a duplicate of its standard error. The value of the `DUPLICATES` map.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "pod", derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Duplicate {
     pub pid: u32,
     pub fd: i32,

@@ -4,10 +4,12 @@
 //! Bytes go straight into the ring, with no per-CPU buffer, because a uprobe can be preempted.
 
 use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_kernel, bpf_probe_read_user};
-use mcptrace_common::{Chunk, Head, StreamState, counter, flag, kind};
+use mcptrace_common::policy::{MUTE, SKIM};
+use mcptrace_common::{Chunk, Ended, Head, StreamState, counter, flag, kind};
 
-use crate::events::{self, EVENTS, count, lazily};
+use crate::events::{self, EVENTS, count, lazily_after};
 use crate::kernel::{Result, fetch_add, read_user};
+use crate::policy;
 use crate::streams::class_flag;
 
 /// The most bytes in a chunk.
@@ -44,6 +46,12 @@ impl Source {
     pub fn buffer(buffer: u64, length: u64) -> Self {
         Self { buffer, buffer_length: length, remaining: length, ..Self::default() }
     }
+
+    /// The address of the first byte, or 0.
+    #[inline(always)]
+    pub fn start(&self) -> u64 {
+        if self.iovec == 0 { self.buffer } else { read_user(self.iovec).unwrap_or(0) }
+    }
 }
 
 #[repr(C)]
@@ -60,9 +68,14 @@ struct Walk<'a> {
     stream: &'a mut StreamState,
 }
 
-/// Copies what `cursor.source` describes.
+/// Copies what `cursor.source` describes, unless the stream's policy is against it.
 #[inline(always)]
 pub fn copy(stream: &mut StreamState, cursor: &mut Cursor) {
+    match policy::of(stream, &cursor.head) {
+        MUTE => return,
+        SKIM if !skim(stream, cursor) => return,
+        _ => {}
+    }
     cursor.head.flags |= flag::FIRST | class_flag(stream);
     let position = fetch_add(&mut stream.position, cursor.source.remaining);
     let Source { buffer_length, remaining, .. } = cursor.source;
@@ -78,6 +91,23 @@ pub fn copy(stream: &mut StreamState, cursor: &mut Cursor) {
     let mut walk = Walk { cursor, position, stream };
     // SAFETY: `step` has the signature that the helper calls, and `walk` outlives the loop.
     unsafe { bpf_loop(MAX_STEPS, step as *mut _, (&raw mut walk).cast(), 0) };
+}
+
+/// Whether a call on a stream of bulk data begins something that may be MCP. Copying then goes on.
+#[inline(never)]
+fn skim(stream: &mut StreamState, cursor: &Cursor) -> bool {
+    // The mmsg calls are rare, and are copied.
+    if cursor.source.messages != 0 || policy::opens_message(cursor.source.start()) {
+        stream.woken = 1;
+        return true;
+    }
+    if stream.skipping == 0 {
+        let flags = cursor.head.flags | class_flag(stream);
+        let head = Head { kind: kind::SKIPPING, flags, ..cursor.head };
+        stream.skipping = events::send(&Ended { head, stream: stream.stream }).into();
+    }
+    // Nothing is passed over before userspace has been told.
+    stream.skipping == 0
 }
 
 /// Reports bytes that moved without passing through the process's memory.
@@ -155,7 +185,11 @@ fn send(walk: &mut Walk<'_>, length: u64) {
 
 #[inline(always)]
 fn send_in<const SLOT: u64>(walk: &Walk<'_>, length: u64) -> bool {
-    let wake = lazily(SLOT);
+    let backlog = events::backlog();
+    if !policy::has_room(walk.stream, backlog + SLOT) {
+        return false;
+    }
+    let wake = lazily_after(backlog, SLOT);
     let Some(mut entry) = EVENTS.reserve_bytes(SLOT as usize - 8, 0) else { return false };
     let cursor = &walk.cursor;
     let chunk = entry.as_mut_ptr().cast::<Chunk>();

@@ -23,8 +23,18 @@ pub const URGENT: u64 = BPF_RB_FORCE_WAKEUP as u64;
 /// the event that takes the backlog past a multiple of the wake level does.
 #[inline(always)]
 pub fn lazily(size: u64) -> u64 {
+    lazily_after(backlog(), size)
+}
+
+/// The bytes in the ring that userspace has not taken.
+#[inline(always)]
+pub fn backlog() -> u64 {
+    EVENTS.query(BPF_RB_AVAIL_DATA.into())
+}
+
+#[inline(always)]
+pub fn lazily_after(backlog: u64, size: u64) -> u64 {
     let level = setting!(wake_level);
-    let backlog = EVENTS.query(BPF_RB_AVAIL_DATA.into());
     if (backlog & (level - 1)) + size >= level { URGENT } else { BPF_RB_NO_WAKEUP.into() }
 }
 

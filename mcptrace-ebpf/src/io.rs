@@ -11,10 +11,12 @@ use crate::arch::{Syscall, call};
 use crate::copy::{self, Cursor, MESSAGE_IOVECS, Source};
 use crate::events::{self, report};
 use crate::kernel::{Result, offset, read, read_user};
-use crate::{process, streams};
+use crate::{process, streams, unpiped};
 
 const EPIPE: i64 = -32;
 const ECONNRESET: i64 = -104;
+/// The most that is copied of a write that failed.
+const MAX_UNDELIVERED: u64 = 16 << 10;
 const PROT_EXEC: u64 = 4;
 const MSG_TRUNC: u64 = 0x20;
 /// `MSG_OOB`, `MSG_PEEK` and `MSG_ERRQUEUE`: the call takes nothing from the stream.
@@ -82,10 +84,25 @@ fn try_exit(pid: u32, result: i64) -> Result {
     let head = events::head(kind, if writes { flag::WRITE } else { 0 }, pid, fd);
     let mut cursor = Cursor { head, entered: 0, source };
     if result <= 0 {
-        hung_up(&cursor.head);
-    } else if let Some(stream) = streams::find_wanted(&cursor.head)? {
+        // What a client could not write to a server that had already died is all that shows their session.
+        if !writes || cursor.source.buffer == 0 {
+            hung_up(&cursor.head);
+            return Ok(());
+        }
+        cursor.head.flags |= flag::UNDELIVERED;
+        cursor.source = Source::buffer(data, third.min(MAX_UNDELIVERED));
+    }
+    let Some(stream) = streams::find(&cursor.head)? else {
+        unpiped::sample(&cursor.head, cursor.source.start(), cursor.source.remaining);
+        return Ok(());
+    };
+    // Only the first failure is copied: a buffered writer tries the same bytes again.
+    if result > 0 || stream.hung_up == 0 {
         stream.hung_up = 0;
         copy::copy(stream, &mut cursor);
+    }
+    if result < 0 {
+        hung_up(&cursor.head);
     }
     Ok(())
 }

@@ -14,12 +14,14 @@ mod kernel;
 mod launch;
 mod name;
 mod pieces;
+mod policy;
 mod process;
 mod search;
 mod startup;
 mod stderr;
 mod streams;
 mod tls;
+mod unpiped;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -2,9 +2,9 @@
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, LruHashMap};
+use aya_ebpf::maps::LruHashMap;
 use mcptrace_common::{
-    Ended, Head, Layout, Object, StreamKey, StreamState, class, flag, kind, pipe_stream,
+    Ended, Head, Layout, Object, StreamKey, StreamState, class, flag, kind, pipe_stream, policy,
 };
 
 use crate::events;
@@ -21,14 +21,6 @@ const SOCK_SEQPACKET: u16 = 5;
 
 #[map]
 pub static STREAMS: LruHashMap<StreamKey, StreamState> = LruHashMap::with_max_entries(65536, 0);
-
-/// The streams that userspace has found to be something else.
-#[map]
-static MUTED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(16384, 0);
-
-/// How often userspace has changed [`MUTED`], so that a stream looks itself up only after a change.
-#[map]
-static MUTINGS: Array<u32> = Array::with_max_entries(1, 0);
 
 /// The address and number of the inode that each process and descriptor announced: when `close` returns, the file has
 /// gone.
@@ -73,16 +65,11 @@ pub fn find(head: &Head) -> Result<Option<Stream>> {
     Ok((state.class != class::OTHER).then_some(state))
 }
 
-/// As [`find`], but `None` also for a muted stream.
+/// As [`find`], but `None` also for a stream that is muted or skimmed.
 #[inline(always)]
 pub fn find_wanted(head: &Head) -> Result<Option<Stream>> {
     let Some(state) = find(head)? else { return Ok(None) };
-    let mutings = MUTINGS.get(0).copied().unwrap_or(0);
-    if state.mutings != mutings {
-        state.muted = MUTED.get_ptr(state.stream).is_some().into();
-        state.mutings = mutings;
-    }
-    Ok((state.muted == 0).then_some(state))
+    Ok((crate::policy::of(state, head) <= policy::MCP).then_some(state))
 }
 
 /// Makes the stream's entry if it has none, and describes it to userspace. The caller sees a failure as no entry.

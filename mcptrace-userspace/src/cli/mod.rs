@@ -12,6 +12,7 @@ mod generate;
 mod live;
 mod outputs;
 mod ps;
+mod replay_events;
 mod report;
 mod serve;
 mod service;
@@ -59,10 +60,13 @@ enum Command {
     Doctor(doctor::Args),
     Demo(demo::Args),
     Generate(generate::Args),
+    ReplayEvents(replay_events::Args),
 }
 
 /// Runs the command that this process's arguments name.
 pub fn run() -> ExitCode {
+    #[cfg(live)]
+    env_logger::init_from_env(env_logger::Env::new().filter_or("MCPTRACE_LOG", "off"));
     let result = match Cli::parse().command {
         Command::Live(args) => live::run(args),
         Command::Dump(args) => dump::run(args),
@@ -79,6 +83,7 @@ pub fn run() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Generate(args) => generate::run(args),
+        Command::ReplayEvents(args) => replay_events::run(args),
     };
     result.unwrap_or_else(|error| fail(&error, 2))
 }

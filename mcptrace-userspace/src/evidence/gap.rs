@@ -7,6 +7,7 @@ use serde_with::skip_serializing_none;
 
 use super::{Digest, SessionId, Time};
 use crate::code::code;
+use crate::protocol::Undecodable;
 
 code! {
     /// Why coverage is partial. `docs/evidence-format.md` explains those of live capture, and `docs/memory.md` those
@@ -25,6 +26,8 @@ code! {
         UnreadableBuffer = "unreadable_buffer",
         OutputNotPiped = "output_not_piped",
         UntracedDaemon = "untraced_daemon",
+        InputNotPiped = "input_not_piped",
+        Undecided = "undecided",
         ProbeError = "probe_error",
         TooManyTargets = "too_many_targets",
         ActivityLimit = "activity_limit",
@@ -70,9 +73,24 @@ code! {
         GroupLimit = "group_limit",
         OpenCallLimit = "open_call_limit",
         ProgressLimit = "progress_limit",
+        SchemaLimit = "schema_limit",
         SecretLimit = "secret_limit",
         SlowLimit = "slow_limit",
         TableLimit = "table_limit",
+    }
+}
+
+impl From<Undecodable> for GapReason {
+    fn from(why: Undecodable) -> Self {
+        match why {
+            Undecodable::TooLarge => Self::MessageTooLarge,
+            Undecodable::TooDeep => Self::MessageTooDeep,
+            Undecodable::HeldLimit => Self::HeldLimit,
+            Undecodable::MalformedHttp => Self::MalformedHttp,
+            Undecodable::BadEncoding => Self::BadEncoding,
+            Undecodable::UnknownEncoding => Self::UnknownEncoding,
+            Undecodable::HpackUnknown => Self::HpackUnknown,
+        }
     }
 }
 

@@ -39,7 +39,7 @@ macro_rules! records {
 
             /// Reads a line whose `type` is known already, which is far quicker than a tagged enum.
             /// `None` for a type from a later release.
-            pub(super) fn parse(tag: &str, line: &str) -> Option<serde_json::Result<Self>> {
+            pub fn parse(tag: &str, line: &str) -> Option<serde_json::Result<Self>> {
                 match tag {
                     $($tag => Some(serde_json::from_str(line).map(Self::$name)),)+
                     _ => None,
@@ -100,6 +100,18 @@ macro_rules! holds_bytes {
     )+};
 }
 holds_bytes!(Message, Noise, Fragment, HttpError, Log);
+
+impl Record {
+    /// The bytes of a message, of noise or of a fragment.
+    pub fn captured_bytes(&self) -> &[u8] {
+        match self {
+            Self::Message(message) => message.bytes(),
+            Self::Noise(noise) => noise.bytes(),
+            Self::Fragment(fragment) => fragment.bytes(),
+            _ => &[],
+        }
+    }
+}
 
 code! {
     Source {
@@ -236,6 +248,12 @@ pub struct Session {
     pub client: End,
     pub server: End,
     pub revision: Option<String>,
+    /// The session that this one was parted from, when a process that had only passed it on began to take part. The
+    /// earlier messages, with the handshake, are in that session.
+    pub split_from: Option<SessionId>,
+    /// It holds only what a filter such as `sed` made of messages of `split_from`, where the other direction is.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub one_way: bool,
 }
 
 /// The client or the server of a session.

@@ -6,10 +6,10 @@ use std::io::Write;
 
 use super::framing::check_message;
 use super::{Choices, JSON_RPC, REPLY, REQUEST, Target, pieces};
-use crate::protocol::Limits;
 use crate::protocol::framing::{Frame, Framer, Mode, Start};
 use crate::protocol::http::Part;
 use crate::protocol::wire::{Piece, Pieces, Wire};
+use crate::protocol::{Access, Limits, Two, Undecodable};
 
 pub const HTTP: Target = Target { check, seeds, words: &[JSON_RPC, REPLY, PREFACE, WORDS] };
 
@@ -89,8 +89,11 @@ fn check(input: &[u8]) -> usize {
     let calls: Vec<_> = calls.map(|(action, bytes)| (*action, bytes)).collect();
     let (whole, split) = (decode(&calls, None), decode(&calls, Some(seed)));
     // How much a decompressor gives before it meets damage depends on how much it was given.
-    let is_damaged = |(_, piece): &(usize, Piece)| {
-        matches!(piece, Piece::Http(_, Part::Missed("bad_encoding" | "message_too_large", _)))
+    let is_damaged = |(_, piece): &(Access, Piece)| {
+        matches!(
+            piece,
+            Piece::Http(_, Part::Missed(Undecodable::BadEncoding | Undecodable::TooLarge, _))
+        )
     };
     if !whole.iter().chain(&split).any(is_damaged) && !is_guessed(&whole) && !is_guessed(&split) {
         assert_eq!(messages(&split), messages(&whole), "a split changes no message");
@@ -101,12 +104,12 @@ fn check(input: &[u8]) -> usize {
 /// Whether a body has no media type. Its form is then told by how a piece begins.
 fn is_guessed(pieces: &Pieces) -> bool {
     let mut typed = HashSet::new();
-    pieces.iter().any(|(way, piece)| match piece {
+    pieces.iter().any(|(access, piece)| match piece {
         Piece::Http(key, Part::Head(head)) => {
-            typed.extend(head.header("content-type").map(|_| (way, key)));
+            typed.extend(head.header("content-type").map(|_| (access, key)));
             false
         }
-        Piece::Http(key, Part::Frame(_)) => !typed.contains(&(way, key)),
+        Piece::Http(key, Part::Frame(_) | Part::Mistyped(..)) => !typed.contains(&(access, key)),
         _ => false,
     })
 }
@@ -115,7 +118,7 @@ fn check_body(way: u8, body: &[u8], seed: u8) -> usize {
     let [request, response] = exchange(way, body, seed);
     let carried = decode(&[(0, &request), (1, &response)], Some(seed));
     let (mut framer, mut bare) = (Framer::new(Mode::Body, Start::Clean, LIMITS), Pieces::new());
-    let emit = &mut |frame, wire| bare.push((1, Piece::Line(frame, wire)));
+    let emit = &mut |frame, wire| bare.push((Access::Write, Piece::Line(frame, wire)));
     framer.push(body, emit);
     framer.idle(emit);
     framer.end(emit);
@@ -123,7 +126,10 @@ fn check_body(way: u8, body: &[u8], seed: u8) -> usize {
     if !matches!(way, 3 | 4) || bare.len() < 32 {
         assert_eq!(messages(&carried), messages(&bare), "the transport changes no message");
     }
-    assert!(matches!(carried.last(), Some((1, Piece::Http(1, Part::End)))), "the exchange ends");
+    assert!(
+        matches!(carried.last(), Some((Access::Write, Piece::Http(1, Part::End)))),
+        "the exchange ends"
+    );
     messages(&bare).len()
 }
 
@@ -131,37 +137,37 @@ fn check_body(way: u8, body: &[u8], seed: u8) -> usize {
 pub fn decode(calls: &[(u8, &[u8])], seed: Option<u8>) -> Pieces {
     let (mut wire, mut out) = (Wire::new(true, Start::Unknown, LIMITS), Pieces::new());
     for &(action, bytes) in calls.iter().filter(|(_, bytes)| !bytes.is_empty()) {
-        let way = usize::from(action & 1);
+        let access = Access::BOTH[usize::from(action & 1)];
         match action >> 1 {
-            1 => wire.idle(way, &mut out),
-            2 => wire.shed(way, &mut out),
-            lost @ 3..16 => wire.lose(way, lost.into(), &mut out),
+            1 => wire.idle(access, &mut out),
+            2 => wire.shed(access, &mut out),
+            lost @ 3..16 => wire.lose(access, lost.into(), &mut out),
             _ => {}
         }
         // The protocol is told by how a call begins, and the probes keep that together.
         let line = memchr::memchr(b'\n', bytes).unwrap_or(bytes.len());
         let (first, rest) = bytes.split_at(seed.map_or(usize::MAX, |_| line + 32).min(bytes.len()));
-        wire.push(way, first, true, &mut out);
-        pieces(rest, seed.unwrap_or(0)).for_each(|piece| wire.push(way, piece, false, &mut out));
+        wire.push(access, first, true, &mut out);
+        pieces(rest, seed.unwrap_or(0)).for_each(|piece| wire.push(access, piece, false, &mut out));
     }
-    (0..2).for_each(|way| wire.end(way, &mut out));
+    Access::BOTH.into_iter().for_each(|access| wire.end(access, &mut out));
     out
 }
 
 /// The messages of each direction and exchange, in order.
-pub fn messages(pieces: &Pieces) -> Vec<(usize, &[u8])> {
+pub fn messages(pieces: &Pieces) -> Vec<(Access, &[u8])> {
     let mut found = Vec::new();
-    for (way, piece) in pieces {
+    for (access, piece) in pieces {
         let (key, frame) = match piece {
             Piece::Line(frame, _) => (0, frame),
-            Piece::Http(key, Part::Frame(frame)) => (*key, frame),
+            Piece::Http(key, Part::Frame(frame) | Part::Mistyped(_, frame)) => (*key, frame),
             _ => continue,
         };
         if let Frame::Message { bytes, .. } = frame {
             check_message(bytes, LIMITS);
-            found.push((*way, key, &bytes[..]));
+            found.push((*access, key, &bytes[..]));
         }
     }
-    found.sort_by_key(|&(way, key, _)| (way, key));
-    found.into_iter().map(|(way, _, bytes)| (way, bytes)).collect()
+    found.sort_by_key(|&(access, key, _)| (access, key));
+    found.into_iter().map(|(access, _, bytes)| (access, bytes)).collect()
 }

@@ -2,12 +2,14 @@
 //! ordinary tests and lints cover them without libFuzzer.
 
 mod btf;
+mod engine;
 mod evidence;
 mod framing;
 mod http;
 mod sse;
 
 pub use self::btf::BTF;
+pub use self::engine::ENGINE;
 pub use self::evidence::EVIDENCE;
 pub use self::framing::FRAMING;
 pub use self::http::HTTP;
@@ -89,8 +91,8 @@ mod tests {
     #[test]
     fn each_seed_gives_a_result_and_passes_when_cut() {
         let targets = [
-            AVML, BTF, CRASHDUMP, ELF, EVIDENCE, FRAMING, HTTP, KALLSYMS, LIME, MINIDUMP, PAGING,
-            SSE,
+            AVML, BTF, CRASHDUMP, ELF, ENGINE, EVIDENCE, FRAMING, HTTP, KALLSYMS, LIME, MINIDUMP,
+            PAGING, SSE,
         ];
         for (index, target) in targets.iter().enumerate() {
             let folder = tempfile::tempdir().unwrap();

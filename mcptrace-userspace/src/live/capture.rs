@@ -1,11 +1,13 @@
 //! One capture, from loading the probes to the last drain of the ring.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::Child;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
 use mcptrace_common::{Settings, counter};
 use tokio::io::unix::AsyncFd;
@@ -22,6 +24,7 @@ use super::probe_log::ProbeLog;
 use super::probes::Probes;
 use super::targets::{self, Lifetime};
 use super::tls::{Report, Scope, Tls};
+use super::wall_clock::{StepWatch, WallClock};
 use super::{Options, Output};
 use crate::evidence::activity::milliseconds;
 use crate::evidence::{Count, Gap, GapReason, Header, Source, Targets};
@@ -102,7 +105,7 @@ impl Capture {
             ..Header::new(Source::Live, Targets::default())
         };
         let mut capture = Self {
-            engine: Engine::new(config, Box::new(Machine::new(clock))),
+            engine: new_engine(config, clock)?,
             // SAFETY: the ring owns its descriptor, and is never replaced.
             ring: unsafe { AsyncFd::register_with_interest(ring, tokio::io::Interest::READABLE) }?,
             runtime: runtime.clone(),
@@ -145,6 +148,7 @@ impl Capture {
 
     /// Writes the header, lets a command run, and captures until the targets, the time or the user end it.
     pub fn run(mut self, output: &mut dyn Output) -> Result<Ending> {
+        let output: &mut dyn Output = &mut WallClock::new(output);
         output.put(Header { time: Some(self.clock.now()), ..self.header.clone() }.into())?;
         output.tick(self.clock.now())?;
         self.held.iter().for_each(|held| self.lifecycle.launching(held.pid));
@@ -172,6 +176,7 @@ impl Capture {
         let mut deadline =
             self.options.duration.and_then(|duration| Instant::now().checked_add(duration));
         let mut lifetime = Lifetime::new(self.header.targets.clone());
+        let mut steps = StepWatch::new(self.clock);
         let (mut kept_house, mut last_event) = (Instant::now(), Instant::now());
         loop {
             let before = self.clock.now();
@@ -182,6 +187,7 @@ impl Capture {
             }
             if now - kept_house >= HOUSEKEEPING {
                 kept_house = now;
+                steps.check().into_iter().for_each(|step| self.engine.record(step));
                 if taken < BATCH * 32 {
                     self.engine.tick(before);
                     if let Some(activity) = &mut self.activity {
@@ -224,7 +230,7 @@ impl Capture {
     fn drain(&mut self, most: usize, output: &mut dyn Output) -> io::Result<usize> {
         let mut taken = 0;
         self.read_tls_reports();
-        while taken < most && self.take_event(output)? {
+        while taken < most && self.take_event() {
             taken += 1;
             if taken % BATCH == 0 || self.engine.is_heavy() {
                 self.release(output)?;
@@ -234,8 +240,8 @@ impl Capture {
     }
 
     /// False if the ring is empty.
-    fn take_event(&mut self, output: &mut dyn Output) -> io::Result<bool> {
-        let Some(bytes) = self.ring.get_mut().next() else { return Ok(false) };
+    fn take_event(&mut self) -> bool {
+        let Some(bytes) = self.ring.get_mut().next() else { return false };
         self.daemons.observe(&bytes, |pid| self.probes.is_target(pid));
         let is_taken = self.lifecycle.event(&bytes);
         let event = if is_taken { None } else { Event::decode(&bytes, self.clock) };
@@ -254,16 +260,13 @@ impl Capture {
                 }
                 _ => {}
             }
-            self.engine.release_before(&event, &mut self.lifecycle.filter(output))?;
             self.engine.event(event);
         }
-        Ok(true)
+        true
     }
 
     fn release(&mut self, output: &mut dyn Output) -> io::Result<()> {
-        for (stream, muted) in self.engine.take_mutes() {
-            self.probes.set_muted(stream, muted);
-        }
+        self.probes.set_policies(self.engine.take_policies());
         self.engine.release(&mut self.lifecycle.filter(output))
     }
 
@@ -322,4 +325,15 @@ impl Capture {
         }
         self.release(output)
     }
+}
+
+/// Where `MCPTRACE_RECORD_EVENTS` names a new file, the engine's input goes there too, for `mcptrace replay-events`.
+fn new_engine(config: Config, clock: Clock) -> Result<Engine> {
+    let host = Box::new(Machine::new(clock));
+    let Some(path) = std::env::var_os("MCPTRACE_RECORD_EVENTS") else {
+        return Ok(Engine::new(config, host));
+    };
+    let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
+    let file = file.with_context(|| format!("cannot record events in {}", path.display()))?;
+    Ok(Engine::with_journal(config, host, Box::new(BufWriter::new(file))))
 }

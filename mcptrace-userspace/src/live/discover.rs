@@ -10,10 +10,11 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::engine::Host;
-use super::event::{Clock, READ, Stream, WRITE};
+use super::event::{Clock, Stream};
 use super::machine::{self, Machine};
 use crate::evidence::{Process, Role, Transport};
 use crate::procfs;
+use crate::protocol::{Access, Pair, Two};
 
 const CLIENTS: [&str; 9] = [
     "claude",
@@ -62,8 +63,7 @@ pub struct Listing {
 struct Candidate {
     process: Process,
     hint: Option<&'static str>,
-    /// By `READ` and `WRITE`.
-    streams: [HashSet<Stream>; 2],
+    streams: Pair<Access, HashSet<Stream>>,
     input: Option<Stream>,
     network: Option<PathBuf>,
 }
@@ -120,11 +120,13 @@ pub fn servers_of(daemon: &Process, client: &Process) -> Vec<Process> {
 
 impl Candidate {
     fn new(process: Process) -> Self {
-        let (pid, mut streams) = (process.pid, <[HashSet<_>; 2]>::default());
+        let (pid, mut streams) = (process.pid, Pair::<Access, HashSet<_>>::default());
         for fd in procfs::numbered(pid, "fd") {
             let Some(stream) = machine::descriptor(pid, fd) else { continue };
-            for way in [READ, WRITE].into_iter().filter(|way| machine::is_open_for(pid, fd, *way)) {
-                streams[way].insert(stream);
+            for access in
+                Access::BOTH.into_iter().filter(|access| machine::is_open_for(pid, fd, *access))
+            {
+                streams[access].insert(stream);
             }
         }
         let network = procfs::link(pid, "ns/net");
@@ -133,16 +135,18 @@ impl Candidate {
 
     /// Whether streams run both ways between this process and `child`.
     fn talks_to(&self, child: &Self) -> bool {
-        let piped = |way: usize| {
+        let piped = |access: Access| {
             let mine = |stream: &&Stream| {
-                matches!(stream, Stream::Pipe(_)) && !self.streams[way].contains(stream)
+                matches!(stream, Stream::Pipe(_)) && !self.streams[access].contains(stream)
             };
-            child.streams[way].intersection(&self.streams[1 - way]).any(|stream| mine(&stream))
+            child.streams[access]
+                .intersection(&self.streams[access.opposite()])
+                .any(|stream| mine(&stream))
         };
         // Node gives its children socket pairs. `/proc` names no peer, but the two ends are numbered in turn.
         let paired = matches!(child.input, Some(Stream::Socket(inode))
-            if [inode.wrapping_sub(1), inode].map(|end| self.streams[READ].contains(&Stream::Socket(end))) == [true, false]);
-        paired || piped(READ) && piped(WRITE)
+            if [inode.wrapping_sub(1), inode].map(|end| self.streams[Access::Read].contains(&Stream::Socket(end))) == [true, false]);
+        paired || piped(Access::Read) && piped(Access::Write)
     }
 }
 
@@ -257,7 +261,7 @@ impl Rows<'_> {
         let all = self.all;
         let owners: HashMap<_, _> = (all.iter().rev())
             .flat_map(|(pid, candidate)| {
-                candidate.streams[READ].iter().map(move |stream| (*stream, *pid))
+                candidate.streams[Access::Read].iter().map(move |stream| (*stream, *pid))
             })
             .collect();
         let tcp = procfs::sockets(member).into_iter().filter(|socket| socket.state.is_some());

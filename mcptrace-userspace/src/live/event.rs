@@ -3,17 +3,16 @@
 use std::borrow::Cow;
 use std::net::{Ipv6Addr, SocketAddr};
 
+use bytemuck::Pod;
 use mcptrace_common::{self as raw, class, flag, kind};
+use serde::{Deserialize, Serialize};
 
 use crate::evidence::{Process, ProcessEvent, Time};
 use crate::procfs::strings;
-
-/// Indexes for the two things that a process does to a stream.
-pub const READ: usize = 0;
-pub const WRITE: usize = 1;
+use crate::protocol::Access;
 
 /// A pipe or socket, or the address of a TLS connection in a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stream {
     Pipe(u64),
     Socket(u64),
@@ -21,17 +20,16 @@ pub enum Stream {
 }
 
 /// Who did something, and when.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Call {
     pub time: Time,
     pub pid: u32,
     pub thread: u32,
     pub fd: i32,
-    /// [`READ`] or [`WRITE`].
-    pub way: usize,
+    pub access: Access,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chunk<'a> {
     pub call: Call,
     pub stream: Stream,
@@ -45,32 +43,55 @@ pub struct Chunk<'a> {
     pub content: Content<'a>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Content<'a> {
     Bytes(Cow<'a, [u8]>),
+    /// The bytes of a write that failed, because the reader had gone.
+    Undelivered(Cow<'a, [u8]>),
     /// Bytes that moved and could not be copied.
     Unseen(Unseen, u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unseen {
     RingFull,
     Unreadable,
     Spliced,
     IoUring,
+    /// The kernel passed over them under [`Policy::Skim`].
+    Skipped,
+}
+
+/// What the kernel does with a stream's bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Policy {
+    /// It copies them, but leaves part of the ring free.
+    #[default]
+    Unknown,
+    /// It copies them, into all of the ring.
+    Mcp,
+    /// It passes over them until a call begins as a message or an HTTP head does.
+    Skim,
+    Mute,
 }
 
 impl Chunk<'_> {
     pub fn length(&self) -> u64 {
         match &self.content {
-            Content::Bytes(bytes) => bytes.len() as u64,
+            Content::Bytes(bytes) | Content::Undelivered(bytes) => bytes.len() as u64,
             Content::Unseen(_, length) => *length,
         }
+    }
+
+    /// The bytes that moved, if they were copied.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        if let Content::Bytes(bytes) = &self.content { Some(bytes) } else { None }
     }
 
     pub fn into_owned(self) -> Chunk<'static> {
         let content = match self.content {
             Content::Bytes(bytes) => Content::Bytes(bytes.into_owned().into()),
+            Content::Undelivered(bytes) => Content::Undelivered(bytes.into_owned().into()),
             Content::Unseen(why, length) => Content::Unseen(why, length),
         };
         let Self { call, stream, position, lost, first, entered, .. } = self;
@@ -79,7 +100,7 @@ impl Chunk<'_> {
 }
 
 /// What a socket is connected to.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Peer {
     /// `pair`: made by `socketpair`, as a parent does for a child's standard streams.
     Unix {
@@ -93,7 +114,7 @@ pub enum Peer {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event<'a> {
     /// Comes before a socket's first chunk.
     Socket {
@@ -105,10 +126,14 @@ pub enum Event<'a> {
     /// How far a stream has got, read from the kernel's table: it shows a loss that no later chunk follows.
     Progress {
         stream: Stream,
-        way: usize,
+        access: Access,
         position: u64,
         lost: u64,
     },
+    /// The kernel has begun to pass over a skimmed stream's bytes.
+    Skipping(Call, Stream),
+    /// The start of a read or write on a standard stream that is a file or a terminal.
+    Sample(Call, Cow<'a, [u8]>),
     /// The process closed its descriptor, or freed its TLS connection.
     Closed(Call, Stream),
     /// The process found that the other end has gone.
@@ -123,7 +148,7 @@ pub enum Event<'a> {
         ready: Time,
     },
     /// An event of the activity probes, whole.
-    Activity(&'a [u8]),
+    Activity(Cow<'a, [u8]>),
 }
 
 /// Turns the kernel's time since boot into the time of day.
@@ -152,19 +177,18 @@ impl Clock {
     }
 }
 
-/// A type of `mcptrace_common`, for which any bytes are a valid value.
+/// Lets a map hold a type of `mcptrace_common`.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Plain<T>(pub T);
 
-// SAFETY: it wraps only the types of `mcptrace_common`, which are `repr(C)` and made of integers with no padding.
-unsafe impl<T: Copy + 'static> aya::Pod for Plain<T> {}
+// SAFETY: `bytemuck::Pod` promises all that aya's trait asks: no padding, and any bytes are a valid value.
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
-/// Splits a type of `mcptrace_common` from the front of an event.
-pub fn split<T: Copy + 'static>(bytes: &[u8]) -> Option<(T, &[u8])> {
+/// Splits a value from the front of an event.
+pub fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     let (front, rest) = bytes.split_at_checked(size_of::<T>())?;
-    // SAFETY: the bytes are as many as the type's, and valid for it: see `Plain`.
-    Some((unsafe { front.as_ptr().cast::<Plain<T>>().read_unaligned() }.0, rest))
+    Some((bytemuck::pod_read_unaligned(front), rest))
 }
 
 impl Stream {
@@ -177,24 +201,42 @@ impl Stream {
     }
 }
 
+pub fn access(flags: u16) -> Access {
+    if flags & flag::WRITE == 0 { Access::Read } else { Access::Write }
+}
+
 impl<'a> Event<'a> {
+    pub fn time(&self) -> Option<Time> {
+        match self {
+            Self::Chunk(Chunk { call, .. })
+            | Self::Closed(call, _)
+            | Self::HungUp(call, _)
+            | Self::Sample(call, _)
+            | Self::Compat(call) => Some(call.time),
+            // One that was there already is reported ahead of the events that still wait in the ring.
+            Self::Process(process) if process.event != Some(ProcessEvent::Present) => process.time,
+            _ => None,
+        }
+    }
+
     /// `None` for an event that tells the engine nothing.
     pub fn decode(bytes: &'a [u8], clock: Clock) -> Option<Self> {
         let (head, _) = split::<raw::Head>(bytes)?;
-        let way = usize::from(head.flags & flag::WRITE != 0);
         let call = Call {
             time: clock.at(head.time),
             pid: head.pid,
             thread: head.thread,
             fd: head.fd,
-            way,
+            access: access(head.flags),
         };
         let stream = |id| Stream::new(head.flags, head.pid, id);
         Some(match head.kind {
             kind::DATA | kind::UNREADABLE | kind::SPLICED | kind::IO_URING => {
                 let (chunk, rest) = split::<raw::Chunk>(bytes)?;
+                let copied = || rest.get(..chunk.length as usize).map(Cow::from);
                 let content = match head.kind {
-                    kind::DATA => Content::Bytes(rest.get(..chunk.length as usize)?.into()),
+                    _ if head.flags & flag::UNDELIVERED != 0 => Content::Undelivered(copied()?),
+                    kind::DATA => Content::Bytes(copied()?),
                     kind::UNREADABLE => Content::Unseen(Unseen::Unreadable, chunk.length),
                     kind::SPLICED => Content::Unseen(Unseen::Spliced, chunk.length),
                     _ => Content::Unseen(Unseen::IoUring, 0),
@@ -217,13 +259,18 @@ impl<'a> Event<'a> {
             }
             kind::CLOSED => Self::Closed(call, stream(split::<raw::Ended>(bytes)?.0.stream)),
             kind::HUNG_UP => Self::HungUp(call, stream(split::<raw::Ended>(bytes)?.0.stream)),
+            kind::SKIPPING => Self::Skipping(call, stream(split::<raw::Ended>(bytes)?.0.stream)),
+            kind::SAMPLE => {
+                let (sample, rest) = split::<raw::Sample>(bytes)?;
+                Self::Sample(call, rest.get(..sample.length as usize)?.into())
+            }
             kind::FORK | kind::EXEC | kind::EXIT => {
                 let (task, rest) = split::<raw::Task>(bytes)?;
                 Self::Process(Box::new(process(&task, rest.get(..task.arguments as usize)?, clock)))
             }
             kind::MAPPED => Self::Mapped(head.pid),
             kind::COMPAT => Self::Compat(call),
-            kind::ACTIVITY.. => Self::Activity(bytes),
+            kind::ACTIVITY.. => Self::Activity(bytes.into()),
             _ => return None,
         })
     }

@@ -9,9 +9,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::engine::Host;
-use super::event::{Clock, NANOSECONDS_A_TICK, READ, Stream};
+use super::event::{Clock, NANOSECONDS_A_TICK, Stream};
 use crate::evidence::{Process, ProcessEvent};
 use crate::procfs::{self, comm, text};
+use crate::protocol::{Access, Two};
 
 /// The inode of the initial pid namespace, which the kernel fixes.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -44,17 +45,17 @@ pub fn descriptor(pid: u32, fd: u32) -> Option<Stream> {
     }
 }
 
-/// Whether a descriptor is open for `READ` or for `WRITE`.
-pub fn is_open_for(pid: u32, fd: u32, way: usize) -> bool {
-    let bit = if way == READ { libc::S_IRUSR } else { libc::S_IWUSR };
+/// Whether a descriptor is open for reading, or for writing.
+pub fn is_open_for(pid: u32, fd: u32, access: Access) -> bool {
+    let bit = if access == Access::Read { libc::S_IRUSR } else { libc::S_IWUSR };
     fs::symlink_metadata(procfs::path(pid, format_args!("fd/{fd}")))
         .is_ok_and(|link| link.mode() & bit != 0)
 }
 
-/// Whether a process has a stream open for `READ` or for `WRITE`.
-pub fn holds(pid: u32, stream: Stream, way: usize) -> bool {
+/// Whether a process has a stream open for reading, or for writing.
+pub fn holds(pid: u32, stream: Stream, access: Access) -> bool {
     let mut descriptors = procfs::numbered(pid, "fd").take(4096);
-    descriptors.any(|fd| descriptor(pid, fd) == Some(stream) && is_open_for(pid, fd, way))
+    descriptors.any(|fd| descriptor(pid, fd) == Some(stream) && is_open_for(pid, fd, access))
 }
 
 /// The id that Docker, containerd, CRI-O and Podman put in the path of a container's control group.
@@ -80,7 +81,7 @@ impl Host for Machine {
         &self,
         pid: u32,
         stream: Stream,
-        way: usize,
+        access: Access,
         traced: &dyn Fn(u32) -> bool,
     ) -> Option<(u32, String)> {
         let traced_parent = |child: &u32| procfs::parent(*child).filter(|parent| traced(*parent));
@@ -88,15 +89,20 @@ impl Host for Machine {
         // A wrapper keeps the descriptors that it hands down, so the deepest holder is the one that uses them.
         let below = procfs::descendants(eldest, MAX_RELATIVES).into_iter().rev();
         let parent = |child: &u32| {
-            let wrapper =
-                traced(*child) || *child == std::process::id() || holds(*child, stream, 1 - way);
+            let wrapper = traced(*child)
+                || *child == std::process::id()
+                || holds(*child, stream, access.opposite());
             procfs::parent(*child).filter(|_| wrapper)
         };
         let above = std::iter::successors(Some(pid), parent).skip(1).take(8);
         let found = below
             .chain(above)
-            .find(|pid| *pid != std::process::id() && holds(*pid, stream, way))?;
+            .find(|pid| *pid != std::process::id() && holds(*pid, stream, access))?;
         Some((found, comm(found)?))
+    }
+
+    fn holds(&self, pid: u32, stream: Stream, access: Access) -> bool {
+        holds(pid, stream, access)
     }
 
     fn descriptor(&self, pid: u32, fd: i32) -> Option<Stream> {

@@ -20,15 +20,19 @@ mod targets;
 mod tls;
 mod uring;
 mod user_path;
+mod wall_clock;
 
 use std::io;
 use std::time::Duration;
 
 pub use activity::Options as ActivityOptions;
 pub use capture::Capture;
+pub use engine::journal::replay as replay_events;
+#[cfg(any(test, fuzzing))]
+pub use engine::simulator::simulate;
 pub use launch::Launched;
 
-use crate::evidence::{Process, Sink, Targets, Time};
+use crate::evidence::{Process, Record, Sink, Targets, Time};
 use crate::protocol::Limits;
 
 #[derive(Clone, Debug)]
@@ -69,5 +73,11 @@ pub trait Output: Sink {
     /// Begins a new file at `time`, with the processes that are there.
     fn rotate(&mut self, _time: Time, _present: Vec<Process>) -> io::Result<()> {
         Ok(())
+    }
+}
+
+impl Output for Vec<Record> {
+    fn tick(&mut self, _: Time) -> io::Result<bool> {
+        Ok(true)
     }
 }

@@ -8,9 +8,11 @@ use aya::maps::{Array, HashMap, MapData, RingBuf};
 use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
-use mcptrace_common::{Layout, SIEVE_SIZE, Settings, StreamKey, StreamState, class, counter, flag};
+use mcptrace_common::{
+    Layout, SIEVE_SIZE, Settings, StreamKey, StreamState, class, counter, flag, policy,
+};
 
-use super::event::{Event, Plain, Stream};
+use super::event::{Event, Plain, Policy, Stream, access};
 use super::uring;
 use crate::btf::Btf;
 
@@ -23,8 +25,9 @@ pub struct Probes {
     links: Vec<RawTracePointLink>,
     targets: HashMap<MapData, u32, u8>,
     sieve: Array<MapData, u8>,
-    muted: HashMap<MapData, u64, u8>,
-    mutings: Array<MapData, u32>,
+    policies: HashMap<MapData, u64, u32>,
+    policy_changes: Array<MapData, u32>,
+    policy_count: u32,
     streams: HashMap<MapData, Plain<StreamKey>, Plain<StreamState>>,
     counters: Array<MapData, u64>,
 }
@@ -78,8 +81,9 @@ impl Probes {
         let mut probes = Self {
             targets: map("TARGETS")?.try_into()?,
             sieve: map("SIEVE")?.try_into()?,
-            muted: map("MUTED")?.try_into()?,
-            mutings: map("MUTINGS")?.try_into()?,
+            policies: map("POLICIES")?.try_into()?,
+            policy_changes: map("POLICY_CHANGES")?.try_into()?,
+            policy_count: 0,
             streams: map("STREAMS")?.try_into()?,
             counters: map("COUNTERS")?.try_into()?,
             links: Vec::new(),
@@ -168,12 +172,30 @@ impl Probes {
         self.targets.keys().next().is_some()
     }
 
-    /// Stops the copying of a stream, or lets it go on.
-    pub fn set_muted(&mut self, stream: u64, muted: bool) {
-        // A stream that stays unmuted only costs time, and the table may have dropped an old one already.
-        let _ = if muted { self.muted.insert(stream, 1, 0) } else { self.muted.remove(&stream) };
-        let count = self.mutings.get(&0, 0).unwrap_or(0);
-        let _ = self.mutings.set(0, count.wrapping_add(1), 0);
+    /// Tells the probes what to do with streams from now on.
+    pub fn set_policies(&mut self, changes: impl IntoIterator<Item = (Stream, Policy)>) {
+        let before = self.policy_count;
+        for (stream, policy) in changes {
+            self.policy_count = self.policy_count.wrapping_add(1);
+            let id = match stream {
+                Stream::Pipe(id) | Stream::Socket(id) => id,
+                Stream::Tls { pid, address } => mcptrace_common::tls_stream(pid, address),
+            };
+            let value = match policy {
+                Policy::Unknown => None,
+                Policy::Mcp => Some(policy::MCP),
+                Policy::Skim => Some(policy::SKIM),
+                Policy::Mute => Some(policy::MUTE),
+            };
+            // A stream with no policy only costs time, and the table may have dropped an old one already.
+            let _ = match value {
+                Some(value) => self.policies.insert(id, (self.policy_count << 2) | value, 0),
+                None => self.policies.remove(&id),
+            };
+        }
+        if self.policy_count != before {
+            let _ = self.policy_changes.set(0, self.policy_count, 0);
+        }
     }
 
     /// One of [`counter`].
@@ -187,9 +209,8 @@ impl Probes {
         let lossy = self.streams.iter().flatten().filter(|(_, state)| state.0.lost > 0);
         let event = |(Plain(key), Plain(state)): (Plain<StreamKey>, Plain<StreamState>)| {
             let flags = key.flags as u16 | if state.class == class::PIPE { flag::PIPE } else { 0 };
-            let (stream, way) =
-                (Stream::new(flags, key.pid, state.stream), usize::from(flags & flag::WRITE != 0));
-            Event::Progress { stream, way, position: state.position, lost: state.lost }
+            let (stream, access) = (Stream::new(flags, key.pid, state.stream), access(flags));
+            Event::Progress { stream, access, position: state.position, lost: state.lost }
         };
         lossy.map(event).collect()
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::by_name::NameTable;
 use super::engine::Host;
+use super::event::Policy;
 use super::event::Stream;
 use super::launch::{self, Held};
 use super::machine::{self, Machine};
@@ -54,7 +55,7 @@ pub fn add(options: &Options, probes: &mut Probes, machine: &Machine) -> Result<
         // The tracer's output comes back to it through whatever reads that.
         for fd in [1, 2] {
             if let Some(Stream::Pipe(id)) = machine::descriptor(std::process::id(), fd) {
-                probes.set_muted(id, true);
+                probes.set_policies([(Stream::Pipe(id), Policy::Mute)]);
             }
         }
         initial.running = procfs::pids().filter(|pid| *pid != std::process::id()).collect();

@@ -4,7 +4,7 @@
 //! was wrong with each. The result does not depend on how the bytes were split.
 
 use super::scanner::{Scan, Scanner};
-use super::{Envelope, Fault, Limits, json};
+use super::{Envelope, Fault, Limits, Undecodable, json};
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 /// A line of noise is passed on in pieces of about this size.
@@ -34,9 +34,9 @@ pub enum Frame {
     Head(Vec<u8>),
     /// The rest of a message whose start was not seen.
     Tail(Vec<u8>),
-    /// A value past a limit. `reason` is a gap's.
+    /// A value past a limit.
     Skipped {
-        reason: &'static str,
+        reason: Undecodable,
         bytes: u64,
     },
 }
@@ -61,7 +61,7 @@ enum State {
     /// Waiting to see what follows the messages at these offsets.
     After { begin: usize, end: usize, envelope: Option<Envelope> },
     /// Discarding the rest of a line.
-    Skip { reason: &'static str, bytes: u64 },
+    Skip { reason: Undecodable, bytes: u64 },
 }
 
 /// Receives a frame, and how many bytes of the stream it accounts for, spacing included.
@@ -123,6 +123,17 @@ impl Framer {
         self.buffer.len() as u64 + self.spacing + skipped
     }
 
+    /// Whether an unfinished value opens as a message or a batch does.
+    pub fn may_hold_message(&self) -> bool {
+        match self.state {
+            State::Value(begin) | State::After { begin, .. } => {
+                let value = &self.buffer[begin..];
+                opens_message(value.strip_prefix(b"[").map_or(value, <[u8]>::trim_ascii_start))
+            }
+            _ => false,
+        }
+    }
+
     /// From here on, frames as for another transport.
     pub fn set_mode(&mut self, mode: Mode) {
         self.mode = mode;
@@ -165,9 +176,10 @@ impl Framer {
     }
 
     /// Gives up the unfinished message, to free its memory.
-    pub fn shed(&mut self, reason: &'static str) {
+    pub fn shed(&mut self) {
         if let State::Value(_) = self.state {
-            self.state = State::Skip { reason, bytes: self.buffer.len() as u64 };
+            self.state =
+                State::Skip { reason: Undecodable::HeldLimit, bytes: self.buffer.len() as u64 };
             (self.buffer, self.at) = (Vec::new(), 0);
         }
     }
@@ -218,10 +230,10 @@ impl Framer {
         let room = begin.saturating_add(self.limit).min(self.buffer.len());
         match self.scanner.feed(&self.buffer[self.at..room]) {
             Scan::More if room < self.buffer.len() => {
-                self.begin_skip("message_too_large", begin, room, emit)
+                self.begin_skip(Undecodable::TooLarge, begin, room, emit)
             }
             Scan::More => self.at = room,
-            Scan::TooDeep(at) => self.begin_skip("message_too_deep", begin, self.at + at, emit),
+            Scan::TooDeep(at) => self.begin_skip(Undecodable::TooDeep, begin, self.at + at, emit),
             Scan::Invalid(at) => {
                 self.at += at;
                 self.retry(begin);
@@ -364,7 +376,7 @@ impl Framer {
         emit(frame, self.take(end));
     }
 
-    fn begin_skip(&mut self, reason: &'static str, begin: usize, at: usize, emit: Emit) {
+    fn begin_skip(&mut self, reason: Undecodable, begin: usize, at: usize, emit: Emit) {
         self.text(begin, emit);
         self.state = State::Skip { reason, bytes: (at - begin) as u64 };
         (self.start, self.at) = (at, at);
@@ -425,7 +437,7 @@ fn message(envelope: Envelope, bytes: &[u8], mut faults: Vec<Fault>) -> Frame {
 }
 
 /// Whether text begins as a message does, as far as it goes.
-fn opens_message(text: &[u8]) -> bool {
+pub fn opens_message(text: &[u8]) -> bool {
     let key = text.strip_prefix(b"{").map_or(&[][..], <[u8]>::trim_ascii_start);
     let keys = ["\"jsonrpc\"", "\"id\"", "\"method\"", "\"params\"", "\"result\"", "\"error\""];
     !key.is_empty() && keys.iter().any(|name| name.bytes().zip(key).all(|(a, b)| a == *b))

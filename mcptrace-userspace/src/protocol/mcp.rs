@@ -90,6 +90,10 @@ pub fn is_foreign(method: &str, message: &[u8]) -> bool {
         "documentLink/",
         "build/",
         "buildTarget/",
+        // The Agent Client Protocol.
+        "session/",
+        "fs/",
+        "terminal/",
         // Ethereum.
         "eth_",
         "net_",
@@ -99,7 +103,7 @@ pub fn is_foreign(method: &str, message: &[u8]) -> bool {
     ];
     match method {
         "initialized" => true,
-        "initialize" => ["processId", "rootUri"]
+        "initialize" => ["processId", "rootUri", "clientCapabilities"]
             .iter()
             .any(|key| json::get(message, &["params", key]).is_some()),
         _ => PREFIXES.iter().any(|prefix| method.starts_with(prefix)),

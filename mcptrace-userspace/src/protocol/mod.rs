@@ -2,21 +2,33 @@
 
 #[cfg(test)]
 pub mod cases;
-#[cfg(live)]
 pub mod framing;
-#[cfg(live)]
 pub mod http;
 pub mod json;
 pub mod mcp;
 mod message;
+mod pair;
 pub mod scanner;
-#[cfg(live)]
 pub mod wire;
 
 pub use message::{Envelope, Fault, Id, Kind};
+pub(crate) use pair::two;
+pub use pair::{Access, Pair, Two};
+
+/// Why some of a stream could not be decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Undecodable {
+    TooLarge,
+    TooDeep,
+    HeldLimit,
+    MalformedHttp,
+    BadEncoding,
+    UnknownEncoding,
+    HpackUnknown,
+}
 
 /// Bounds on what one message may cost.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     /// Bytes in one message, also after decompression.
     pub message: usize,

@@ -1,8 +1,8 @@
 //! One end's view of a pipe or connection: finds out what it speaks, with no flag to say, and decodes it.
 
-use super::Limits;
 use super::framing::{Frame, Framer, Mode, Start};
 use super::http::{Http1, Http2, Key, Part};
+use super::{Access, Limits, Pair, Two};
 
 /// What a direction of the connection gave.
 #[derive(Debug, PartialEq)]
@@ -12,11 +12,11 @@ pub enum Piece {
     Http(Key, Part),
 }
 
-/// Each piece with its direction: 0 for what this end read, 1 for what it wrote.
-pub type Pieces = Vec<(usize, Piece)>;
+/// Each piece, and whether this end read or wrote it.
+pub type Pieces = Vec<(Access, Piece)>;
 
 enum Protocol {
-    Lines(Box<[Framer; 2]>),
+    Lines(Box<Pair<Access, Framer>>),
     Http1(Box<Http1>),
     Http2(Box<Http2>),
 }
@@ -26,22 +26,22 @@ pub struct Wire {
     /// Whether the protocol is settled. A socket is read as lines until a call shows HTTP, or a line is a message.
     settled: bool,
     /// The first bytes of a call, while they are too few to tell the protocol or the place in it.
-    doubt: [Vec<u8>; 2],
+    doubt: Pair<Access, Vec<u8>>,
     limits: Limits,
 }
 
-fn lines(way: usize, out: &mut Pieces) -> impl FnMut(Frame, u64) {
-    move |frame, wire| out.push((way, Piece::Line(frame, wire)))
+fn lines(access: Access, out: &mut Pieces) -> impl FnMut(Frame, u64) {
+    move |frame, wire| out.push((access, Piece::Line(frame, wire)))
 }
 
-fn http(out: &mut Pieces) -> impl FnMut(usize, Key, Part) {
-    |way, key, part| out.push((way, Piece::Http(key, part)))
+fn http(out: &mut Pieces) -> impl FnMut(Access, Key, Part) {
+    |access, key, part| out.push((access, Piece::Http(key, part)))
 }
 
 impl Wire {
     pub fn new(socket: bool, start: Start, limits: Limits) -> Self {
         let protocol =
-            Protocol::Lines([(); 2].map(|()| Framer::new(Mode::Lines, start, limits)).into());
+            Protocol::Lines(Pair::from_fn(|_| Framer::new(Mode::Lines, start, limits)).into());
         Self { protocol, settled: !socket, doubt: Default::default(), limits }
     }
 
@@ -56,24 +56,40 @@ impl Wire {
     /// The bytes in memory.
     pub fn held(&self) -> usize {
         match &self.protocol {
-            Protocol::Lines(framers) => framers.iter().map(Framer::held).sum(),
+            Protocol::Lines(framers) => framers.values().map(Framer::held).sum(),
             Protocol::Http1(decoder) => decoder.held(),
             Protocol::Http2(decoder) => decoder.held(),
         }
     }
 
-    /// The bytes of a line transport that no piece accounts for yet.
-    pub fn pending(&self, way: usize) -> u64 {
-        if let Protocol::Lines(framers) = &self.protocol { framers[way].pending() } else { 0 }
+    /// Whether its bytes can be passed over, because it can find its place again at the next message or request.
+    pub fn can_skip(&self) -> bool {
+        match &self.protocol {
+            Protocol::Lines(framers) => !framers.values().any(Framer::may_hold_message),
+            Protocol::Http1(decoder) => !decoder.may_hold_message(),
+            // Each header block builds on all the earlier ones.
+            Protocol::Http2(_) => false,
+        }
     }
 
-    pub fn push(&mut self, way: usize, bytes: &[u8], call_start: bool, out: &mut Pieces) {
-        let adrift = matches!(&self.protocol, Protocol::Http1(decoder) if decoder.is_adrift(way));
-        if self.settled && !adrift || !call_start && self.doubt[way].is_empty() {
-            self.release_doubt(way, out);
-            return self.decode(way, bytes, call_start, out);
+    /// The HTTP/1 exchange whose body is under way in one direction, or is the next to come.
+    pub fn exchange(&self, access: Access) -> Option<Key> {
+        if let Protocol::Http1(decoder) = &self.protocol { decoder.exchange(access) } else { None }
+    }
+
+    /// The bytes of a line transport that no piece accounts for yet.
+    pub fn pending(&self, access: Access) -> u64 {
+        if let Protocol::Lines(framers) = &self.protocol { framers[access].pending() } else { 0 }
+    }
+
+    pub fn push(&mut self, access: Access, bytes: &[u8], call_start: bool, out: &mut Pieces) {
+        let adrift =
+            matches!(&self.protocol, Protocol::Http1(decoder) if decoder.is_adrift(access));
+        if self.settled && !adrift || !call_start && self.doubt[access].is_empty() {
+            self.release_doubt(access, out);
+            return self.decode(access, bytes, call_start, out);
         }
-        let mut joined = std::mem::take(&mut self.doubt[way]);
+        let mut joined = std::mem::take(&mut self.doubt[access]);
         let bytes = if joined.is_empty() {
             bytes
         } else {
@@ -85,25 +101,25 @@ impl Wire {
         } else if Http2::recognises(bytes) {
             self.become_http(Protocol::Http2(Http2::new(self.limits).into()), out);
         } else if (Http1::may_recognise(bytes) || Http2::may_recognise(bytes))
-            && self.pending(way) == 0
+            && self.pending(access) == 0
         {
-            return self.doubt[way].extend(bytes);
+            return self.doubt[access].extend(bytes);
         }
-        self.decode(way, bytes, true, out);
+        self.decode(access, bytes, true, out);
     }
 
-    fn decode(&mut self, way: usize, bytes: &[u8], call_start: bool, out: &mut Pieces) {
+    fn decode(&mut self, access: Access, bytes: &[u8], call_start: bool, out: &mut Pieces) {
         let before = out.len();
         match &mut self.protocol {
-            Protocol::Lines(framers) => framers[way].push(bytes, &mut lines(way, out)),
+            Protocol::Lines(framers) => framers[access].push(bytes, &mut lines(access, out)),
             Protocol::Http1(decoder) => {
-                let upgraded = decoder.push(way, bytes, call_start, &mut http(out));
+                let upgraded = decoder.push(access, bytes, call_start, &mut http(out));
                 if let Some(rest) = upgraded {
                     self.protocol = Protocol::Http2(Http2::upgraded(self.limits).into());
-                    self.decode(way, rest, true, out);
+                    self.decode(access, rest, true, out);
                 }
             }
-            Protocol::Http2(decoder) => decoder.push(way, bytes, call_start, &mut http(out)),
+            Protocol::Http2(decoder) => decoder.push(access, bytes, call_start, &mut http(out)),
         }
         let clean = |piece: &Piece| matches!(piece, Piece::Line(Frame::Message { faults, .. }, _) if faults.is_empty());
         self.settled = self.settled || out[before..].iter().any(|(_, piece)| clean(piece));
@@ -112,55 +128,56 @@ impl Wire {
     /// What the line framers hold is the body of an exchange whose head came before the attach.
     fn become_http(&mut self, protocol: Protocol, out: &mut Pieces) {
         let Protocol::Lines(framers) = &mut self.protocol else { return };
-        for (way, framer) in framers.iter_mut().enumerate() {
+        for access in Access::BOTH {
+            let framer = &mut framers[access];
             framer.set_mode(Mode::Body);
-            framer.cut(&mut |frame, _| out.push((way, Piece::Http(0, Part::Frame(frame)))));
+            framer.cut(&mut |frame, _| out.push((access, Piece::Http(0, Part::Frame(frame)))));
         }
         (self.protocol, self.settled) = (protocol, true);
     }
 
-    fn release_doubt(&mut self, way: usize, out: &mut Pieces) {
-        if !self.doubt[way].is_empty() {
-            let bytes = std::mem::take(&mut self.doubt[way]);
-            self.decode(way, &bytes, true, out);
+    fn release_doubt(&mut self, access: Access, out: &mut Pieces) {
+        if !self.doubt[access].is_empty() {
+            let bytes = std::mem::take(&mut self.doubt[access]);
+            self.decode(access, &bytes, true, out);
         }
     }
 
     /// A direction has gone quiet.
-    pub fn idle(&mut self, way: usize, out: &mut Pieces) {
+    pub fn idle(&mut self, access: Access, out: &mut Pieces) {
         match &mut self.protocol {
-            Protocol::Lines(framers) => framers[way].idle(&mut lines(way, out)),
-            Protocol::Http1(decoder) => decoder.idle(way, &mut http(out)),
-            Protocol::Http2(decoder) => decoder.idle(way, &mut http(out)),
+            Protocol::Lines(framers) => framers[access].idle(&mut lines(access, out)),
+            Protocol::Http1(decoder) => decoder.idle(access, &mut http(out)),
+            Protocol::Http2(decoder) => decoder.idle(access, &mut http(out)),
         }
     }
 
     /// A direction has closed.
-    pub fn end(&mut self, way: usize, out: &mut Pieces) {
-        self.release_doubt(way, out);
+    pub fn end(&mut self, access: Access, out: &mut Pieces) {
+        self.release_doubt(access, out);
         match &mut self.protocol {
-            Protocol::Lines(framers) => framers[way].end(&mut lines(way, out)),
-            Protocol::Http1(decoder) => decoder.end(way, &mut http(out)),
-            Protocol::Http2(decoder) => decoder.end(way, &mut http(out)),
+            Protocol::Lines(framers) => framers[access].end(&mut lines(access, out)),
+            Protocol::Http1(decoder) => decoder.end(access, &mut http(out)),
+            Protocol::Http2(decoder) => decoder.end(access, &mut http(out)),
         }
     }
 
     /// This many bytes of a direction were not seen; `u64::MAX` where the capture ends.
-    pub fn lose(&mut self, way: usize, bytes: u64, out: &mut Pieces) {
-        self.release_doubt(way, out);
+    pub fn lose(&mut self, access: Access, bytes: u64, out: &mut Pieces) {
+        self.release_doubt(access, out);
         match &mut self.protocol {
-            Protocol::Lines(framers) => framers[way].cut(&mut lines(way, out)),
-            Protocol::Http1(decoder) => decoder.lose(way, bytes, &mut http(out)),
-            Protocol::Http2(decoder) => decoder.lose(way, &mut http(out)),
+            Protocol::Lines(framers) => framers[access].cut(&mut lines(access, out)),
+            Protocol::Http1(decoder) => decoder.lose(access, bytes, &mut http(out)),
+            Protocol::Http2(decoder) => decoder.lose(access, &mut http(out)),
         }
     }
 
     /// Gives up the unfinished messages of a direction, to free their memory.
-    pub fn shed(&mut self, way: usize, out: &mut Pieces) {
+    pub fn shed(&mut self, access: Access, out: &mut Pieces) {
         match &mut self.protocol {
-            Protocol::Lines(framers) => framers[way].shed("held_limit"),
-            Protocol::Http1(decoder) => decoder.shed(way, &mut http(out)),
-            Protocol::Http2(decoder) => decoder.shed(way, &mut http(out)),
+            Protocol::Lines(framers) => framers[access].shed(),
+            Protocol::Http1(decoder) => decoder.shed(access, &mut http(out)),
+            Protocol::Http2(decoder) => decoder.shed(access, &mut http(out)),
         }
     }
 }

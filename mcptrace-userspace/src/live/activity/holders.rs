@@ -5,9 +5,10 @@ use std::io::{Read, Write};
 use std::os::fd::FromRawFd;
 
 use crate::evidence::activity::{Holder, Way};
-use crate::live::event::{READ, Stream, WRITE};
+use crate::live::event::Stream;
 use crate::live::machine;
 use crate::procfs;
+use crate::protocol::Access;
 
 fn holder(pid: u32) -> Option<Holder> {
     Some(Holder { pid, comm: procfs::comm(pid)? })
@@ -34,7 +35,7 @@ pub fn of_pipe(pid: u32, fd: i32, way: &Way, targets: &[u32]) -> Option<Holder> 
         Stream::Socket(inode) => Stream::Socket(unix_peer(inode.try_into().ok()?)?.into()),
         pipe => pipe,
     };
-    let opposite = if *way == Way::Read { WRITE } else { READ };
+    let opposite = if *way == Way::Read { Access::Write } else { Access::Read };
     holder(candidates(pid, targets).find(|other| machine::holds(*other, far_end, opposite))?)
 }
 

@@ -1,37 +1,21 @@
-//! The pipes and sockets that targets use, with the two ends of each joined.
+//! The first stage: the pipes and sockets that targets use, with the two ends of each joined.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::ciphertext::Cipher;
-use super::exchanges::Exchanges;
-use super::link::Link;
-use super::order::Order;
+use super::ids::{ConnectionId, EndId, Side};
 use crate::evidence::Time;
-use crate::live::event::{Call, Peer, READ, Stream, WRITE};
-use crate::protocol::wire::Wire;
+use crate::live::event::{Peer, Stream};
+use crate::protocol::{Access, Pair};
 
-/// One end of a connection. A pipe is written at side 0 and read at side 1.
-///
-/// It also names the link that this end writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Place {
-    pub connection: u64,
-    pub side: usize,
-}
-
-impl Place {
-    pub fn opposite(self) -> Self {
-        Self { side: 1 - self.side, ..self }
-    }
-
-    /// The link that this end reads or writes.
-    pub fn link(self, way: usize) -> Self {
-        if way == WRITE { self } else { self.opposite() }
-    }
-}
+/// A closed connection is kept this long, for an end that has not yet read what was written to it.
+const LINGER: Duration = Duration::from_secs(10);
+const MAX_LINGERING: usize = 4096;
+/// As many as the kernel's table has streams. Past it, closes must have been lost.
+const MAX_CONNECTIONS: usize = 65536;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -41,65 +25,47 @@ pub enum Class {
 }
 
 pub struct Connection {
+    pub id: ConnectionId,
     pub class: Class,
-    pub ends: [End; 2],
-    /// By the side that writes.
-    pub links: [Link; 2],
-    pub exchanges: Exchanges,
-    pub tls: bool,
-    pub http: bool,
-    pub muted: bool,
-    pub ever_muted: bool,
+    ends: Pair<Side, End>,
     tuple: Option<Tuple>,
+    /// When its last user went.
+    idle_since: Option<Time>,
 }
 
 #[derive(Default)]
-pub struct End {
-    pub stream: Option<Stream>,
-    pub address: Option<SocketAddr>,
+struct End {
+    stream: Option<Stream>,
+    address: Option<SocketAddr>,
     /// The traced processes that have used it and not closed it.
-    pub users: Vec<u32>,
-    /// Whether more than one process has used it.
-    pub shared: bool,
-    pub view: Option<Box<View>>,
-    pub cipher: Option<Box<Cipher>>,
-}
-
-/// What one end has seen. The arrays are by [`READ`] and [`WRITE`].
-pub struct View {
-    pub wire: Wire,
-    pub orders: [Order; 2],
-    pub last: [Call; 2],
-    /// The wire's share of the bytes held, as last counted.
-    pub held: usize,
+    users: Vec<u32>,
 }
 
 impl Connection {
-    /// Whether it can be half of a stdio session.
-    pub fn is_stdio(&self) -> bool {
-        self.class != Class::Socket && !self.http
+    /// The kernel's object at one side. A pipe is one object for both.
+    pub fn stream(&self, side: Side) -> Option<Stream> {
+        self.ends[if self.class == Class::Pipe { Side::First } else { side }].stream
     }
 
-    /// Adds the change to what the kernel must be told.
-    pub fn set_muted(&mut self, muted: bool, changes: &mut Vec<(u64, bool)>) {
-        self.muted = muted;
-        if !muted {
-            self.links.iter_mut().for_each(Link::reopen);
-        }
-        for end in &self.ends {
-            if let Some(Stream::Pipe(id) | Stream::Socket(id)) = end.stream {
-                changes.push((id, muted));
-            }
-        }
+    pub fn address(&self, side: Side) -> Option<SocketAddr> {
+        self.ends[side].address
     }
 
-    /// Whether a use of this end now would be of a pipe that all had let go of.
-    pub fn would_reopen(&self, side: usize) -> bool {
-        self.class == Class::Pipe && self.ends[side].view.is_some() && !self.is_open()
+    pub fn users(&self, side: Side) -> &[u32] {
+        &self.ends[side].users
     }
 
     pub fn is_open(&self) -> bool {
-        self.ends.iter().any(|end| !end.users.is_empty())
+        self.ends.values().any(|end| !end.users.is_empty())
+    }
+
+    /// What can be done at one side.
+    pub fn accesses(&self, side: Side) -> &'static [Access] {
+        match (self.class, side) {
+            (Class::Pipe, Side::First) => &[Access::Write],
+            (Class::Pipe, Side::Second) => &[Access::Read],
+            _ => &[Access::Write, Access::Read],
+        }
     }
 }
 
@@ -108,156 +74,160 @@ type Tuple = (SocketAddr, SocketAddr, u64);
 
 #[derive(Default)]
 pub struct Connections {
-    all: HashMap<u64, Box<Connection>>,
-    by_stream: HashMap<Stream, Place>,
-    by_tuple: HashMap<Tuple, u64>,
-    /// Closed connections are kept a while, for an end that has not yet read what was written to it.
-    pub lingering: VecDeque<(Time, u64)>,
+    all: HashMap<ConnectionId, Connection>,
+    by_stream: HashMap<Stream, EndId>,
+    by_tuple: HashMap<Tuple, ConnectionId>,
+    lingering: VecDeque<(Time, ConnectionId)>,
     last: u64,
 }
 
 impl Connections {
-    pub fn get(&self, id: u64) -> Option<&Connection> {
-        self.all.get(&id).map(Box::as_ref)
-    }
-
-    pub fn get_mut(&mut self, id: u64) -> Option<&mut Connection> {
-        self.all.get_mut(&id).map(Box::as_mut)
-    }
-
-    pub fn link(&self, link: Place) -> Option<&Link> {
-        Some(&self.get(link.connection)?.links[link.side])
-    }
-
-    pub fn link_mut(&mut self, link: Place) -> Option<&mut Link> {
-        Some(&mut self.get_mut(link.connection)?.links[link.side])
-    }
-
-    pub fn end_mut(&mut self, place: Place) -> Option<&mut End> {
-        Some(&mut self.get_mut(place.connection)?.ends[place.side])
-    }
-
-    pub fn len(&self) -> usize {
-        self.all.len()
+    pub fn get(&self, id: ConnectionId) -> Option<&Connection> {
+        self.all.get(&id)
     }
 
     /// Oldest first.
-    pub fn ids(&self) -> Vec<u64> {
+    pub fn ids(&self) -> Vec<ConnectionId> {
         let mut ids: Vec<_> = self.all.keys().copied().collect();
         ids.sort_unstable();
         ids
     }
 
     /// The end that a call on a stream is at.
-    pub fn find(&self, stream: Stream, way: usize) -> Option<Place> {
-        let place = *self.by_stream.get(&stream)?;
-        Some(if matches!(stream, Stream::Pipe(_)) && way == READ {
-            place.opposite()
+    pub fn find(&self, stream: Stream, access: Access) -> Option<EndId> {
+        let end = *self.by_stream.get(&stream)?;
+        Some(if matches!((stream, access), (Stream::Pipe(_), Access::Read)) {
+            end.opposite()
         } else {
-            place
+            end
         })
     }
 
     /// As [`Self::find`], but a stream that is not known becomes a connection with no known peer.
-    pub fn place(&mut self, stream: Stream, way: usize) -> Place {
-        self.find(stream, way).unwrap_or_else(|| {
+    pub fn find_or_add(&mut self, stream: Stream, access: Access) -> EndId {
+        self.find(stream, access).unwrap_or_else(|| {
             let pipe = matches!(stream, Stream::Pipe(_));
-            let place = self.create(if pipe { Class::Pipe } else { Class::Socket });
-            self.name(place, stream);
-            if pipe && way == READ { place.opposite() } else { place }
+            let end = self.create(if pipe { Class::Pipe } else { Class::Socket });
+            self.name(end, stream);
+            if pipe && access == Access::Read { end.opposite() } else { end }
         })
     }
 
     /// Registers a socket, as the other end of its peer's connection if that is known.
-    pub fn socket(&mut self, socket: u64, peer: Peer) -> Place {
+    pub fn socket(&mut self, socket: u64, peer: Peer) -> EndId {
         let stream = Stream::Socket(socket);
         let known = self.by_stream.get(&stream).copied();
-        let place = match peer {
+        let end = match peer {
             Peer::Unix { socket: peer, pair } => {
                 let peer = peer.map(Stream::Socket);
                 let joined = known.or_else(|| Some(self.by_stream.get(&peer?)?.opposite()));
-                let place = joined.unwrap_or_else(|| {
+                let end = joined.unwrap_or_else(|| {
                     self.create(if pair { Class::SocketPair } else { Class::Socket })
                 });
                 if let Some(peer) = peer.filter(|peer| !self.by_stream.contains_key(peer)) {
-                    self.name(place.opposite(), peer);
+                    self.name(end.opposite(), peer);
                 }
-                place
+                end
             }
             Peer::Tcp { local, remote, network } => {
                 known.unwrap_or_else(|| self.tcp(local, remote, network))
             }
         };
-        self.name(place, stream);
-        place
+        self.name(end, stream);
+        end
     }
 
-    fn tcp(&mut self, local: SocketAddr, remote: SocketAddr, network: u64) -> Place {
+    fn tcp(&mut self, local: SocketAddr, remote: SocketAddr, network: u64) -> EndId {
         let tuple = (
             local.min(remote),
             local.max(remote),
             if local.ip() == remote.ip() || local.ip().is_loopback() { network } else { 0 },
         );
-        let side = usize::from(local > remote);
+        let side = if local > remote { Side::Second } else { Side::First };
         // A side that is taken belongs to an earlier connection between the same ports.
-        let free = |id: &&u64| {
-            self.get(**id).is_some_and(|connection| connection.ends[side].stream.is_none())
-        };
-        if let Some(&connection) = self.by_tuple.get(&tuple).filter(free) {
-            return Place { connection, side };
+        let is_free =
+            |id: &&ConnectionId| self.get(**id).is_some_and(|c| c.ends[side].stream.is_none());
+        if let Some(&connection) = self.by_tuple.get(&tuple).filter(is_free) {
+            return EndId { connection, side };
         }
         let id = self.create(Class::Socket).connection;
         self.by_tuple.insert(tuple, id);
-        if let Some(connection) = self.get_mut(id) {
+        if let Some(connection) = self.all.get_mut(&id) {
             connection.tuple = Some(tuple);
-            (connection.ends[0].address, connection.ends[1].address) =
-                (Some(tuple.0), Some(tuple.1));
+            connection.ends[Side::First].address = Some(tuple.0);
+            connection.ends[Side::Second].address = Some(tuple.1);
         }
-        Place { connection: id, side }
+        EndId { connection: id, side }
     }
 
-    fn create(&mut self, class: Class) -> Place {
+    fn create(&mut self, class: Class) -> EndId {
         self.last += 1;
-        let (ends, links, exchanges) = Default::default();
-        let connection = Connection {
-            class,
-            ends,
-            links,
-            exchanges,
-            tls: false,
-            http: false,
-            muted: false,
-            ever_muted: false,
-            tuple: None,
-        };
-        self.all.insert(self.last, Box::new(connection));
-        Place { connection: self.last, side: 0 }
+        let id = ConnectionId(self.last);
+        let connection =
+            Connection { id, class, ends: Pair::default(), tuple: None, idle_since: None };
+        self.all.insert(id, connection);
+        EndId { connection: id, side: Side::First }
     }
 
-    fn name(&mut self, place: Place, stream: Stream) {
-        self.by_stream.insert(stream, place);
-        if let Some(end) = self.end_mut(place) {
-            end.stream = Some(stream);
+    fn name(&mut self, end: EndId, stream: Stream) {
+        self.by_stream.insert(stream, end);
+        if let Some(connection) = self.all.get_mut(&end.connection) {
+            connection.ends[end.side].stream = Some(stream);
         }
     }
 
-    /// Sends a TLS connection's plaintext to a socket's end.
-    pub fn bind(&mut self, plaintext: Stream, place: Place) {
-        self.by_stream.insert(plaintext, place);
+    /// Lets the same name stand for another stream from now on, as the address of a freed TLS connection may.
+    pub fn forget_name(&mut self, stream: Stream) {
+        self.by_stream.remove(&stream);
     }
 
-    pub fn unbind(&mut self, plaintext: Stream) {
-        self.by_stream.remove(&plaintext);
+    /// `None` if the process was a user already; else whether the connection had none at all.
+    pub fn add_user(&mut self, end: EndId, pid: u32) -> Option<bool> {
+        let connection = self.all.get_mut(&end.connection)?;
+        if connection.ends[end.side].users.contains(&pid) {
+            return None;
+        }
+        connection.ends[end.side].users.push(pid);
+        Some(connection.idle_since.take().is_some())
     }
 
-    pub fn remove(&mut self, id: u64) -> Option<Box<Connection>> {
+    /// False if the process was no user.
+    pub fn remove_user(&mut self, end: EndId, pid: u32, now: Time) -> bool {
+        let Some(connection) = self.all.get_mut(&end.connection) else { return false };
+        let users = &mut connection.ends[end.side].users;
+        let Some(at) = users.iter().position(|user| *user == pid) else { return false };
+        users.remove(at);
+        if !connection.is_open() {
+            connection.idle_since = Some(now);
+            self.lingering.push_back((now, end.connection));
+        }
+        true
+    }
+
+    /// The connections that should be forgotten now. Of those still open, only ones that `is_expendable` accepts.
+    pub fn expired(
+        &mut self,
+        now: Time,
+        is_expendable: impl Fn(ConnectionId) -> bool,
+    ) -> Vec<ConnectionId> {
+        let mut expired = Vec::new();
+        while let Some(&(since, id)) = self.lingering.front()
+            && (now.since(since) >= LINGER || self.lingering.len() > MAX_LINGERING)
+        {
+            self.lingering.pop_front();
+            expired.extend(self.get(id).filter(|c| c.idle_since == Some(since)).map(|c| c.id));
+        }
+        if self.all.len() > MAX_CONNECTIONS {
+            let ids = self.ids().into_iter().filter(|id| is_expendable(*id));
+            expired.extend(ids.take(MAX_CONNECTIONS / 8));
+        }
+        expired
+    }
+
+    pub fn remove(&mut self, id: ConnectionId) -> Option<Connection> {
         let connection = self.all.remove(&id)?;
-        let names = connection
-            .ends
-            .iter()
-            .flat_map(|end| [end.stream, end.cipher.as_ref().and_then(|c| c.plaintext)]);
-        for stream in names.flatten() {
-            if self.by_stream.get(&stream).is_some_and(|place| place.connection == id) {
+        for stream in connection.ends.values().filter_map(|end| end.stream) {
+            if self.by_stream.get(&stream).is_some_and(|end| end.connection == id) {
                 self.by_stream.remove(&stream);
             }
         }
@@ -266,24 +236,5 @@ impl Connections {
             self.by_tuple.remove(&tuple);
         }
         Some(connection)
-    }
-
-    /// The first link of a chain of relays.
-    pub fn source(&self, link: Place) -> Place {
-        self.follow(link, |link| link.upstream)
-    }
-
-    /// The process that writes into a chain of relays, and the one that reads from its far end.
-    pub fn route(&self, link: Place) -> [Option<u32>; 2] {
-        let pid = |link, way: usize| self.link(link)?.pids[way];
-        [pid(self.source(link), WRITE), pid(self.follow(link, |link| link.downstream), READ)]
-    }
-
-    fn follow(&self, link: Place, next: fn(&Link) -> Option<Place>) -> Place {
-        const MAX_HOPS: usize = 16;
-        let step = |link: &Place| {
-            next(self.link(*link)?).filter(|next| self.all.contains_key(&next.connection))
-        };
-        std::iter::successors(Some(link), step).take(MAX_HOPS).last().unwrap_or(link)
     }
 }

@@ -1,127 +1,138 @@
-//! One direction of a connection, where the writer's and the reader's sightings of the same bytes become one.
+//! A link is one direction of one pipe, socket or TLS connection. This is what is known of it.
+//!
+//! The `links` stage writes these facts, and the later stages read them through the items that wait in the queue. So
+//! an item is judged by all that has been learnt of its link meanwhile, and by nothing of a pipe's next users.
 
-use std::collections::VecDeque;
+use std::cell::{Ref, RefCell, RefMut};
+use std::net::SocketAddr;
+use std::rc::Rc;
 
-use super::connections::Place;
-use super::held::Held;
-use super::outbox::Ticket;
-use super::sessions::Key;
-use crate::evidence::Time;
-use crate::live::event::Unseen;
+use super::connections::{Class, Connection};
+use super::ids::{ConnectionId, EndId, Party, Side};
+use crate::live::event::Stream;
+use crate::protocol::{Access, Pair, Two};
 
-/// More messages than a socket's buffers can hold between a writer and its reader.
-const MAX_UNMATCHED: usize = 1 << 16;
-/// More messages than a relay reads before it writes.
-const MAX_READ_AHEAD: usize = 4096;
-/// How far concurrent writers can reorder messages.
-const REORDERING: usize = 64;
-
-/// The arrays are by `READ` and `WRITE`.
-#[derive(Default)]
+#[derive(Clone)]
 pub struct Link {
-    /// The processes that last used it, or that `/proc` shows holding it.
-    pub pids: [Option<u32>; 2],
-    pub traced: [bool; 2],
-    /// Whether its holders have been sought.
-    pub surveyed: bool,
-    /// Whether the reader is a target, which has not read yet.
-    pub reader_awaited: bool,
-    pub standard: Standard,
+    connection: Rc<RefCell<ConnectionFacts>>,
+    /// The end that writes it, which also names it.
+    pub id: EndId,
+}
+
+pub struct ConnectionFacts {
+    pub class: Class,
+    pub tls: bool,
+    pub http: bool,
+    pub addresses: Pair<Side, Option<SocketAddr>>,
+    /// The kernel's number of the pipe or of a socket. It numbers them in the order in which they are made.
+    pub inode: u64,
+    links: Pair<Side, LinkFacts>,
+}
+
+#[derive(Default)]
+pub struct LinkFacts {
+    /// Its reader and its writer: the processes that first used it for a message, or their heirs, or until then
+    /// those that `/proc` shows holding it.
+    pub parties: Pair<Access, Option<Party>>,
+    /// Whether the probes have seen it read, and written.
+    pub traced: Pair<Access, bool>,
+    /// Whether a traced process holds that end, and has not used it yet.
+    pub awaited: Pair<Access, bool>,
     /// The messages that each side has seen.
-    pub messages: [u64; 2],
-    unmatched: [Recent; 2],
-    /// What the reader has read, in case it forwards it.
-    pub reads: Recent,
-    /// The links from which its writer forwards, and to which its reader does.
-    pub upstream: Option<Place>,
-    pub downstream: Option<Place>,
-    /// Noise is matched by its size, because each side cuts it into pieces by its own timing.
-    noise: [u64; 2],
-    /// Bytes of noise that reached the evidence, which a relay may yet repeat.
-    pub noise_to_forward: u64,
-    /// The bytes that records account for, and those that gaps do.
-    pub captured: u64,
-    pub reported: u64,
-    /// A loss that is not yet reported: the other side may have seen the same bytes.
-    pub loss: Option<(Unseen, Time)>,
-    /// Bytes of noise that hold NULs, which no text has.
-    pub binary: u64,
-    pub closed: bool,
-    /// Whether all have let go of it since its last message.
-    pub reopened: bool,
-    pub session: Option<Key>,
-    /// What came before its first message.
-    pub held: Held,
+    pub messages: Pair<Access, u64>,
+    /// Whether it is its reader's standard input.
+    pub is_input: bool,
+    pub output: Output,
+    /// Whether either side has missed any of its bytes.
+    pub lossy: bool,
 }
 
 /// Which of its writer's standard streams a link is.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Standard {
+pub enum Output {
     #[default]
     Neither,
-    Output,
+    Standard,
     /// Where servers log, sometimes whole messages. It is never a session's.
     Error,
 }
 
 impl Link {
-    /// The other side's earlier sighting of the same bytes, if there was one.
-    pub fn partner(&mut self, way: usize, hash: u64) -> Option<Ticket> {
-        self.unmatched[1 - way].take(hash)
-    }
-
-    pub fn await_partner(&mut self, way: usize, hash: u64, ticket: Ticket) {
-        // Where only one side is traced, no partner will come.
-        let room = if self.traced[1 - way] || self.messages[way] < MAX_UNMATCHED as u64 {
-            MAX_UNMATCHED
-        } else {
-            1024
+    /// The two links of a connection, by the side that writes.
+    pub fn pair(connection: &Connection) -> Pair<Side, Self> {
+        let inode = match Side::BOTH.into_iter().find_map(|side| connection.stream(side)) {
+            Some(Stream::Pipe(inode) | Stream::Socket(inode)) => inode,
+            _ => 0,
         };
-        self.unmatched[way].push(hash, ticket, room);
+        let facts = Rc::new(RefCell::new(ConnectionFacts {
+            class: connection.class,
+            tls: false,
+            http: false,
+            addresses: Pair::from_fn(|side| connection.address(side)),
+            inode,
+            links: Pair::default(),
+        }));
+        Pair::from_fn(|side| Self {
+            connection: facts.clone(),
+            id: EndId { connection: connection.id, side },
+        })
     }
 
-    pub fn note_read(&mut self, hash: u64, ticket: Ticket) {
-        self.reads.push(hash, ticket, MAX_READ_AHEAD);
+    pub fn reverse(&self) -> Self {
+        Self { connection: self.connection.clone(), id: self.id.opposite() }
     }
 
-    /// How many of these bytes of noise, at their end, the other side has not already shown.
-    pub fn fresh_noise(&mut self, way: usize, length: usize) -> usize {
-        self.noise[way] += length as u64;
-        self.noise[way].saturating_sub(self.noise[1 - way]).min(length as u64) as usize
+    /// False for the same pipe in the hands of other processes.
+    pub fn is(&self, other: &Self) -> bool {
+        self.id == other.id && Rc::ptr_eq(&self.connection, &other.connection)
     }
 
-    /// Forgets who used a pipe that all have let go of: a named one can be opened again by others.
-    pub fn reopen(&mut self) {
-        (self.pids, self.messages, self.surveyed) = ([None; 2], [0; 2], false);
-        self.reopened = true;
+    pub fn connection_id(&self) -> ConnectionId {
+        self.id.connection
     }
 
+    pub fn connection(&self) -> Ref<'_, ConnectionFacts> {
+        self.connection.borrow()
+    }
+
+    pub fn connection_mut(&self) -> RefMut<'_, ConnectionFacts> {
+        self.connection.borrow_mut()
+    }
+
+    pub fn facts(&self) -> Ref<'_, LinkFacts> {
+        Ref::map(self.connection.borrow(), |connection| &connection.links[self.id.side])
+    }
+
+    pub fn facts_mut(&self) -> RefMut<'_, LinkFacts> {
+        RefMut::map(self.connection.borrow_mut(), |connection| &mut connection.links[self.id.side])
+    }
+
+    pub fn party(&self, access: Access) -> Option<Party> {
+        self.facts().parties[access]
+    }
+
+    /// The address of its reader or its writer.
+    pub fn address(&self, access: Access) -> Option<SocketAddr> {
+        self.connection().addresses[self.id.writing_side(access)]
+    }
+
+    /// Whether it can be half of a stdio session.
+    pub fn is_stdio(&self) -> bool {
+        let connection = self.connection();
+        connection.class != Class::Socket && !connection.http
+    }
+
+    pub fn is_http(&self) -> bool {
+        self.connection().http
+    }
+
+    /// Whether the probes see both its writer and its reader, or soon will.
     pub fn is_two_sided(&self) -> bool {
-        self.traced == [true; 2]
-    }
-}
-
-/// Hashes in the order in which they were seen. Equal ones match in that order, so equal messages stay distinct.
-#[derive(Default)]
-pub struct Recent(VecDeque<(u64, Ticket)>);
-
-impl Recent {
-    fn push(&mut self, hash: u64, ticket: Ticket, room: usize) {
-        self.0.drain(..(self.0.len() + 1).saturating_sub(room));
-        self.0.push_back((hash, ticket));
+        let facts = self.facts();
+        Access::BOTH.into_iter().all(|access| facts.traced[access] || facts.awaited[access])
     }
 
-    /// Takes the oldest entry with this hash. Those far before it were missed by the other side, and go too.
-    pub fn take(&mut self, hash: u64) -> Option<Ticket> {
-        let at = self.0.iter().position(|entry| entry.0 == hash)?;
-        let (_, ticket) = self.0.remove(at)?;
-        self.0.drain(..at.saturating_sub(REORDERING));
-        Some(ticket)
-    }
-
-    pub fn replace(&mut self, old: Ticket, new: Ticket) {
-        if let Some(entry) = self.0.iter_mut().rev().take(REORDERING).find(|entry| entry.1 == old) {
-            entry.1 = new;
-        }
+    pub fn has_messages(&self) -> bool {
+        self.facts().messages.values().any(|count| *count > 0)
     }
 }

@@ -1,60 +1,56 @@
-//! From the probes' events to evidence, with no I/O of its own.
+//! From the probes' events to evidence, with no I/O of its own. `docs/architecture.md` follows a message through it.
 //!
 //! ```text
-//! event ─▶ streams ─▶ wire ─▶ sightings ─▶ outbox ─▶ sessions ─▶ records
-//!          order,     frames  two ends and  waits a   is it MCP, and
-//!          loss, TLS          relays as one moment    whose is it
+//! event ─▶ connections ─▶ tls ─▶ decode ─▶ links ─▶ queue ─▶ sessions ─▶ records
+//!          joins two      puts   order,    two ends  │  ▲    is it MCP,
+//!          ends           in the frames    as one    ▼  │    and whose
+//!                         plaintext                 relays
 //! ```
+//!
+//! Each stage owns its state. This file and `intake` only hand one stage's output to the next.
 
-mod ciphertext;
-mod closing;
 mod connections;
-mod exchanges;
-mod held;
+mod decode;
+mod host;
+mod ids;
+mod intake;
+mod item;
+pub mod journal;
 mod link;
-mod order;
-mod outbox;
-mod processes;
+mod links;
+mod queue;
+mod relays;
 mod release;
+mod running;
 mod sessions;
-mod sightings;
-mod streams;
+#[cfg(any(test, fuzzing))]
+pub mod simulator;
 #[cfg(test)]
 mod tests;
+mod tls;
+mod unpiped;
 
 use std::io;
 
-use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
-use self::connections::{Connections, Place};
-use self::outbox::{Entry, Outbox};
-use self::processes::{Processes, Running};
+pub use self::host::Host;
+use self::ids::Ticket;
+use self::intake::Intake;
+use self::item::Item;
+use self::journal::{Journal, Step};
+use self::queue::Entry;
+use self::release::Outlook;
 use self::sessions::Sessions;
 use super::Output;
-use super::event::{Event, Stream};
-use crate::evidence::{Count, Gap, GapReason, Process, ProcessEvent, Record, Time};
+use super::event::{Event, Policy, Stream};
+use crate::evidence::{Count, Record, Sink, Time};
 use crate::protocol::Limits;
 
-/// What the engine asks of the machine.
-pub trait Host {
-    /// A relative of `pid` that holds a stream open for reading or writing, and its name.
-    fn holder(
-        &self,
-        pid: u32,
-        stream: Stream,
-        way: usize,
-        traced: &dyn Fn(u32) -> bool,
-    ) -> Option<(u32, String)>;
-    /// What a process's descriptor refers to.
-    fn descriptor(&self, pid: u32, fd: i32) -> Option<Stream>;
-    /// A process that was there before the capture.
-    fn process(&self, pid: u32) -> Option<Process>;
-    fn comm(&self, pid: u32) -> Option<String>;
-    /// Adds what the probes do not report: the user's name and the container.
-    fn complete(&self, process: &mut Process);
-}
+/// Past this much in the queue, nothing waits.
+const MAX_WEIGHT: usize = 160 << 20;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Config {
     pub limits: Limits,
     /// The bytes held for unfinished messages, all streams together.
@@ -64,167 +60,147 @@ pub struct Config {
 }
 
 pub struct Engine {
-    config: Config,
-    host: Box<dyn Host>,
-    hasher: foldhash::quality::RandomState,
-    connections: Connections,
-    running: HashMap<u32, Running>,
-    /// The ends that have had traffic since they were last quiet, and when they last had.
-    active: HashMap<Place, Time>,
-    binder: ciphertext::Binder,
-    outbox: Outbox,
+    intake: Intake,
     sessions: Sessions,
-    processes: Processes,
-    /// The latest time that an event or a tick has shown.
-    now: Time,
-    /// The bytes in all framers.
-    held: usize,
-    /// The part of the kernel's count of lost bytes that known streams have explained.
-    explained: u64,
-    /// Streams for the kernel to stop copying (true), or to copy again.
-    mutes: Vec<(u64, bool)>,
-    muted: u64,
+    journal: Option<Journal>,
 }
 
 impl Engine {
     pub fn new(config: Config, host: Box<dyn Host>) -> Self {
         Self {
-            config,
-            host,
-            hasher: Default::default(),
-            connections: Connections::default(),
-            running: HashMap::default(),
-            active: HashMap::default(),
-            binder: ciphertext::Binder::default(),
-            outbox: Outbox::default(),
-            sessions: Sessions::new(config.max_held / 2),
-            processes: Processes::new(config.all),
-            now: Time::default(),
-            held: 0,
-            explained: 0,
-            mutes: Vec::new(),
-            muted: 0,
+            intake: Intake::new(config, host),
+            sessions: Sessions::new(config.max_held / 2, config.all),
+            journal: None,
+        }
+    }
+
+    /// An engine that also writes all its input to a journal, from which [`journal::replay`] repeats its work.
+    pub fn with_journal(config: Config, host: Box<dyn Host>, file: Box<dyn io::Write>) -> Self {
+        let journal = Journal::new(config, file);
+        Self { journal: Some(journal.clone()), ..Self::new(config, journal.watch(host)) }
+    }
+
+    fn note<'a>(&self, step: impl FnOnce() -> Step<'a>) {
+        if let Some(journal) = &self.journal {
+            journal.write(&step());
         }
     }
 
     pub fn event(&mut self, event: Event<'_>) {
-        match event {
-            Event::Socket { call, socket, peer } => {
-                let place = self.connections.socket(socket, peer);
-                self.binder.descriptor(&call, place);
-                self.used(place, call.pid);
-            }
-            Event::Chunk(chunk) => {
-                self.now = self.now.max(chunk.call.time);
-                self.chunk(chunk);
-            }
-            Event::Progress { stream, way, position, lost } => {
-                self.progress(stream, way, position, lost)
-            }
-            Event::Closed(call, stream) => self.closed(&call, stream),
-            Event::HungUp(call, stream) => self.hung_up(&call, stream),
-            Event::Process(process) => self.process(process),
-            Event::Compat(call) if !self.config.all || self.running.contains_key(&call.pid) => {
-                let gap = Gap::new(
-                    GapReason::CompatProcess,
-                    "a 32-bit process cannot be traced; trace the other end",
-                );
-                self.record(Gap { time: Some(call.time), pid: Some(call.pid), ..gap });
-            }
-            Event::TlsProbes { pid, ready } => self.binder.probes(pid, ready),
-            Event::Compat(_) | Event::Mapped(_) | Event::Activity(_) => {}
-        }
+        self.note(|| Step::Event(event.clone()));
+        self.intake.event(event);
     }
 
     /// Queues a record that belongs to no session, in its turn.
     pub fn record(&mut self, record: impl Into<Record>) {
-        self.outbox.record(record);
+        let record = record.into();
+        self.note(|| Step::record(&record));
+        self.intake.queue.push_record(record);
     }
 
     /// How far the events have got.
     pub fn now(&self) -> Time {
-        self.now
+        self.intake.now
     }
 
     /// Says that every event before `now` has been given.
     pub fn tick(&mut self, now: Time) {
-        self.now = self.now.max(now);
-        self.expire_tls(false);
-        self.wake_quiet();
-        self.retire_lingering();
+        self.note(|| Step::Tick(now));
+        self.intake.tick(now);
     }
 
-    /// The streams that have been found to be something else since the last call (true), or may no longer be.
-    pub fn take_mutes(&mut self) -> Vec<(u64, bool)> {
-        std::mem::take(&mut self.mutes)
+    /// What the kernel should do with streams from now on, where that has changed since the last call.
+    pub fn take_policies(&mut self) -> Vec<(Stream, Policy)> {
+        self.intake.take_policies()
+    }
+
+    /// Whether so much waits that it should be written before more events are taken in.
+    pub fn is_heavy(&self) -> bool {
+        self.intake.queue.weight() > 1 << 20
+    }
+
+    /// Writes the records that are ready.
+    pub fn release(&mut self, output: &mut dyn Output) -> io::Result<()> {
+        if self.intake.queue.front().is_some() {
+            self.note(|| Step::Release);
+        }
+        self.release_until(Some(self.now()), output)
     }
 
     /// Writes all that is left. `lost` is the kernel's count of lost bytes. Gives the counts for the summary.
-    pub fn finish(mut self, lost: u64, sink: &mut dyn Output) -> io::Result<Vec<(Count, u64)>> {
-        self.expire_tls(true);
-        for id in self.connections.ids() {
-            self.cut(id);
-        }
-        if lost > self.explained {
-            let gap = streams::loss_gap(super::event::Unseen::RingFull, lost - self.explained);
-            self.record(Gap { time: Some(self.now), ..gap });
-        }
-        self.release_until(None, sink)?;
+    pub fn finish(mut self, lost: u64, output: &mut dyn Output) -> io::Result<Vec<(Count, u64)>> {
+        self.note(|| Step::Finish { lost });
+        self.intake.finish(lost);
+        self.release_until(None, output)?;
+        let undecided = self.sessions.finish(self.intake.now, output)?;
+        self.journal.iter().try_for_each(Journal::finish)?;
         Ok(vec![
-            (Count::MutedStreams, self.muted),
-            (Count::UndecidedMessages, self.sessions.finish()),
+            (Count::MutedStreams, self.intake.links.triage.dismissed_count()),
+            (Count::UndecidedMessages, undecided),
         ])
     }
 
-    fn process(&mut self, mut process: Box<Process>) {
-        let (pid, time) = (process.pid, process.time.unwrap_or(self.now));
-        match process.event {
-            Some(ProcessEvent::Start) => {
-                drop(self.running.insert(pid, Running { born: true, ..Running::default() }))
+    /// With no time, nothing waits.
+    fn release_until(&mut self, now: Option<Time>, output: &mut dyn Output) -> io::Result<()> {
+        while let Some(ticket) = self.intake.queue.front() {
+            let Intake { now: latest, queue, running, links, relays, .. } = &mut self.intake;
+            let now = now.filter(|_| queue.weight() < MAX_WEIGHT);
+            for split in relays.review(now) {
+                self.sessions.split(&split);
             }
-            Some(ProcessEvent::Exit) => {
-                // Two threads that end together may both report it.
-                let Some(running) = self.running.remove(&pid) else { return };
-                let mut places: Vec<_> = running.places.into_iter().collect();
-                places.sort_unstable();
-                places.into_iter().for_each(|place| self.let_go(place, pid, time));
-                self.binder.forget(pid);
+            let item = queue.item(ticket);
+            let mut earlier = Vec::new();
+            if let Some(item) = item {
+                let outlook = now.map(|now| Outlook { now, queue, running, links, relays });
+                if outlook.as_ref().is_some_and(|outlook| !outlook.is_ready(item)) {
+                    break;
+                }
+                let is_unasked = self.sessions.is_unasked_reply(item, relays);
+                if is_unasked {
+                    earlier = release::overtaken(item, queue);
+                } else if item.is_abrupt() {
+                    earlier = release::losses_near(item, queue);
+                }
+                if let Some(outlook) = outlook
+                    && !outlook.may_follow(item, is_unasked, &earlier)
+                {
+                    break;
+                }
             }
-            _ => {
-                let running = self.running.entry(pid).or_default();
-                running.named = false;
-                let unseen_output = self.host.descriptor(pid, 1).is_none();
-                running.lone_input = self.host.descriptor(pid, 0).filter(|_| unseen_output);
+            let is_reply =
+                item.and_then(Item::message).is_some_and(|message| message.kind.is_reply());
+            if output.should_rotate(is_reply) {
+                let time = item.map_or(*latest, |item| item.time);
+                output.rotate(time, self.sessions.begin_file(time))?;
             }
+            earlier
+                .into_iter()
+                .chain([ticket])
+                .try_for_each(|ticket| self.write(ticket, output))?;
         }
-        self.host.complete(&mut process);
-        self.outbox.push(Entry::Process(process));
+        Ok(())
     }
 
-    /// Notes that a process uses an end.
-    fn used(&mut self, place: Place, pid: u32) {
-        let Some(connection) = self.connections.get_mut(place.connection) else { return };
-        if connection.ends[place.side].users.contains(&pid) {
-            return;
+    fn write(&mut self, ticket: Ticket, sink: &mut dyn Sink) -> io::Result<()> {
+        let Some(entry) = self.intake.queue.take(ticket) else { return Ok(()) };
+        match entry {
+            Entry::Item(item) => {
+                if let Some(mut item) = self.intake.conclude(item)
+                    && let Some(reached) =
+                        self.intake.relays.fold(&mut item, &mut self.intake.queue)
+                {
+                    self.sessions.take(item, &reached, &self.intake.relays, sink)?;
+                }
+            }
+            Entry::Process(process) => self.sessions.roster.update(*process, sink)?,
+            Entry::Renamed(pid, comm) => self.sessions.roster.rename(pid, comm),
+            Entry::Untraced(process) => self.sessions.roster.add_untraced(*process),
+            Entry::Record(record) => sink.put(*record)?,
+            Entry::Retire(connection) => {
+                self.sessions.retire(connection, self.intake.now, sink)?;
+                self.intake.forget(connection);
+            }
         }
-        if connection.would_reopen(place.side) {
-            connection.links[0].reopen();
-        }
-        let end = &mut connection.ends[place.side];
-        end.shared |= !end.users.is_empty() || end.view.is_some();
-        end.users.push(pid);
-        if !self.running.contains_key(&pid)
-            && let Some(process) = self.host.process(pid)
-        {
-            self.process(Box::new(Process { time: Some(self.now), ..process }));
-        }
-        let running = self.running.entry(pid).or_default();
-        running.places.insert(place);
-        // A program that names itself has done so by its first I/O.
-        if !std::mem::replace(&mut running.named, true)
-            && let Some(comm) = self.host.comm(pid)
-        {
-            self.outbox.push(Entry::Renamed(pid, comm));
-        }
+        Ok(())
     }
 }

@@ -1,152 +1,130 @@
-//! When an item has waited long enough in the outbox.
+//! How long an item waits in the queue. Nothing waits unless something more is likely to be learnt of it.
 
-use std::io;
 use std::time::Duration;
 
-use super::Engine;
-use super::connections::Place;
-use super::outbox::{Entry, Item, Ticket};
-use super::sessions::Context;
-use crate::evidence::{Sink, Time};
-use crate::live::Output;
-use crate::live::event::{Chunk, Event, READ, Stream, WRITE};
-use crate::protocol::Kind;
+use super::ids::Ticket;
+use super::item::{Body, Item};
+use super::links::Links;
+use super::queue::Queue;
+use super::relays::{Prospect, Relays};
+use super::running::Running;
+use crate::evidence::Time;
+use crate::protocol::{Access, Kind, Two};
 
-/// For the other end, a relay or an overtaken request to show itself.
+/// For the other end, a relay, an heir, a loss or an overtaken request to show itself.
 const SETTLE: Duration = Duration::from_millis(300);
 /// For a sighting that is sure to come, from a process that may not be running just now.
 const EXPECTED: Duration = Duration::from_secs(1);
+/// For a link's other side to make up for a loss, or for the link to show that it carries bulk data.
+const HEALING: Duration = Duration::from_secs(2);
 /// For a server that is still starting to read its first message.
 const STARTING: Duration = Duration::from_secs(3);
-/// Past this much in the outbox, nothing waits.
-const MAX_WEIGHT: usize = 160 << 20;
-/// How many items a response can overtake its request by.
+/// How many items a reply can overtake its request by.
 const LOOK_AHEAD: usize = 64;
 
-impl Engine {
-    /// Writes the records that are ready.
-    pub fn release(&mut self, sink: &mut dyn Output) -> io::Result<()> {
-        self.release_until(Some(self.now), sink)
+/// What the earlier stages know by now.
+pub struct Outlook<'a> {
+    pub now: Time,
+    pub queue: &'a Queue,
+    pub running: &'a Running,
+    pub links: &'a Links,
+    pub relays: &'a Relays,
+}
+
+impl Outlook<'_> {
+    pub fn is_ready(&self, item: &Item) -> bool {
+        // What is still to be learnt of a relayed message is at the far end of its chain.
+        let item = self.relays.latest(item, self.queue);
+        let prospect = self.relays.prospect(item);
+        prospect != Prospect::Probation && self.now.since(item.latest) >= self.wait(item, prospect)
     }
 
-    /// Comes before each event. What a pipe's last users said is written before its next users replace them.
-    pub fn release_before(&mut self, event: &Event, sink: &mut dyn Output) -> io::Result<()> {
-        let Event::Chunk(Chunk { stream: stream @ Stream::Pipe(_), call, .. }) = event else {
-            return Ok(());
-        };
-        let replaces = |place: Place| {
-            self.connections.get(place.connection).is_some_and(|connection| {
-                connection.would_reopen(place.side) && connection.links[0].messages != [0; 2]
-            })
-        };
-        match self.connections.find(*stream, call.way).is_some_and(replaces) {
-            true => self.release_until(None, sink),
-            false => Ok(()),
-        }
+    /// Whether an item can be written after those that must come `earlier`. A reply that is `unasked` so far waits
+    /// a moment for its request.
+    pub fn may_follow(&self, item: &Item, unasked: bool, earlier: &[Ticket]) -> bool {
+        let mut losses = earlier
+            .iter()
+            .filter_map(|ticket| self.queue.item(*ticket))
+            .filter(|item| matches!(item.body, Body::Loss));
+        losses.all(|loss| self.is_ready(loss))
+            && (!unasked || !earlier.is_empty() || self.now.since(item.time) >= SETTLE)
     }
 
-    /// Whether so much waits that it should be written before more events are taken in.
-    pub fn is_heavy(&self) -> bool {
-        self.outbox.weight > 1 << 20
-    }
-
-    /// With no time, nothing waits.
-    pub(super) fn release_until(
-        &mut self,
-        now: Option<Time>,
-        sink: &mut dyn Output,
-    ) -> io::Result<()> {
-        self.outbox.tidy();
-        while let Some((ticket, entry)) = self.outbox.front() {
-            if sink.should_rotate(is_reply(entry)) {
-                let time = if let Entry::Item(item) = entry { item.time } else { self.now };
-                sink.rotate(time, self.processes.present(time))?;
-                self.sessions.restate();
+    fn wait(&self, item: &Item, prospect: Prospect) -> Duration {
+        let (link, facts) = (&item.link, item.link.facts());
+        match &item.body {
+            Body::Loss if self.links.is_settled(link) => Duration::ZERO,
+            Body::Loss if !link.has_messages() && !link.is_http() => HEALING,
+            Body::Loss if self.links.can_settle(link) => Duration::ZERO,
+            Body::Loss if link.is_two_sided() => HEALING,
+            Body::Loss if item.opens => SETTLE,
+            Body::Close { heirs, .. } if heirs.iter().any(|heir| self.running.is_running(heir)) => {
+                EXPECTED
             }
-            if let Entry::Item(item) = entry {
-                let unasked = self.sessions.is_unasked_reply(item, &self.connections);
-                let request = unasked.then(|| self.overtaken_request(item)).flatten();
-                let wait = self.wait_for(item).max(if unasked && request.is_none() {
+            _ if item.is_abrupt() => SETTLE,
+            Body::Record(_) if item.length() > 0 => {
+                let is_unseen = |access| item.seen_by[access].is_none();
+                let is_reply = item.message().is_some_and(|message| message.kind.is_reply());
+                let is_first = item.opens && item.message().is_some();
+                if is_first && is_unseen(Access::Read) && facts.awaited[Access::Read] {
+                    STARTING
+                } else if is_unseen(Access::Write) && (facts.traced[Access::Write] || is_first && facts.awaited[Access::Write])
+                    || prospect == Prospect::Forwarding
+                    // Only a relay reads a reply before it has written anything.
+                    || prospect == Prospect::Unknown && is_reply && facts.is_input
+                {
+                    EXPECTED
+                } else if prospect == Prospect::Unknown
+                    || item.opens && (is_unseen(Access::Read) || is_unseen(Access::Write))
+                {
                     SETTLE
                 } else {
                     Duration::ZERO
-                });
-                if self.outbox.weight < MAX_WEIGHT
-                    && now.is_some_and(|now| now.since(item.time) < wait)
-                {
-                    break;
-                }
-                for earlier in request.into_iter().flatten() {
-                    self.write(earlier, sink)?;
                 }
             }
-            self.write(ticket, sink)?;
-            self.outbox.tidy();
-        }
-        Ok(())
-    }
-
-    fn wait_for(&self, item: &Item) -> Duration {
-        let (Some(first), Some(last)) =
-            (self.connections.link(item.link), self.connections.link(item.reached))
-        else {
-            return Duration::ZERO;
-        };
-        let message = item.message().is_some();
-        if message && last.reader_awaited && item.opens {
-            STARTING
-        } else if item.length() > 0 && item.pids[WRITE].is_none() && first.traced[WRITE]
-            || message && last.downstream.is_some()
-        {
-            EXPECTED
-        } else if item.opens {
-            SETTLE
-        } else {
-            Duration::ZERO
-        }
-    }
-
-    /// A threaded client can finish reading a response before its write of the request returns. Gives that request,
-    /// after what came before it on its link.
-    fn overtaken_request(&self, reply: &Item) -> Option<Vec<Ticket>> {
-        let id = &reply.message()?.id;
-        let asks = |item: &Item| {
-            let request = item
-                .message()
-                .is_some_and(|message| message.kind == Kind::Request && message.id == *id);
-            request && item.link != reply.link && item.pids == [None, reply.pids[READ]]
-        };
-        let (last, request) = self.outbox.items().take(LOOK_AHEAD).find(|(_, item)| asks(item))?;
-        let before = self.outbox.items().take_while(|(ticket, _)| *ticket <= last);
-        Some(
-            before
-                .filter(|(_, item)| item.link == request.link)
-                .map(|(ticket, _)| ticket)
-                .collect(),
-        )
-    }
-
-    fn write(&mut self, ticket: Ticket, sink: &mut dyn Sink) -> io::Result<()> {
-        match self.outbox.take(ticket) {
-            Some(Entry::Item(item)) => {
-                let (connections, processes) = (&mut self.connections, &mut self.processes);
-                self.sessions.take(item, &mut Context { connections, processes, sink })
-            }
-            Some(Entry::Process(process)) => self.processes.update(*process, sink),
-            Some(Entry::Renamed(pid, comm)) => {
-                self.processes.rename(pid, comm);
-                Ok(())
-            }
-            Some(Entry::Record(record)) => sink.put(*record),
-            Some(Entry::Retire(id)) => {
-                self.retire(id);
-                Ok(())
-            }
-            None => Ok(()),
+            _ => Duration::ZERO,
         }
     }
 }
 
-fn is_reply(entry: &Entry) -> bool {
-    matches!(entry, Entry::Item(item) if item.message().is_some_and(|message| message.kind.is_reply()))
+/// What must be written before a reply that has no request so far: the request, after what came before it on its
+/// link, or else a loss that may hide it.
+///
+/// A threaded client can finish reading a reply before its write of the request returns, and a loss shows only later.
+pub fn overtaken(reply: &Item, queue: &Queue) -> Vec<Ticket> {
+    let Some(id) = reply.message().map(|message| &message.id) else { return Vec::new() };
+    let is_between = |item: &Item| {
+        let same = |own: Access, theirs: Access| {
+            item.party(own).zip(reply.party(theirs)).is_some_and(|(a, b)| a.is(&b))
+        };
+        item.link.id != reply.link.id
+            && (same(Access::Write, Access::Read) || same(Access::Read, Access::Write))
+    };
+    let asks = |item: &Item| {
+        item.message().is_some_and(|message| message.kind == Kind::Request && message.id == *id)
+    };
+    let near = || queue.items().take(LOOK_AHEAD);
+    match near()
+        .find(|(_, item)| asks(item) && item.seen_by[Access::Read].is_none() && is_between(item))
+    {
+        Some((last, request)) => {
+            let before = near().take_while(|(ticket, _)| *ticket <= last);
+            before
+                .filter(|(_, item)| item.link.is(&request.link))
+                .map(|(ticket, _)| ticket)
+                .collect()
+        }
+        None => losses_near(reply, queue),
+    }
+}
+
+/// The losses that wait behind an item and may explain it: those of its own processes.
+pub fn losses_near(item: &Item, queue: &Queue) -> Vec<Ticket> {
+    let parties = |item: &Item| Access::BOTH.map(|access| item.party(access)).into_iter().flatten();
+    let is_near = |loss: &Item| parties(loss).any(|a| parties(item).any(|b| a.is(&b)));
+    let losses = queue
+        .items()
+        .take(LOOK_AHEAD)
+        .filter(|(_, loss)| matches!(loss.body, Body::Loss) && is_near(loss));
+    losses.map(|(ticket, _)| ticket).collect()
 }

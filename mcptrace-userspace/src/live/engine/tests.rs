@@ -1,71 +1,35 @@
 //! The engine with no kernel: reused pids and inodes, and overtaken calls, which a real one gives only by chance.
 
-use std::borrow::Cow;
-
+use fastrand::Rng;
 use serde_json::json;
 
-use super::*;
-use crate::live::event::{Call, Chunk, Content, Peer, READ, WRITE};
+use super::simulator::kernel::{Handle, Kernel, Weather};
+use crate::evidence::{Process, ProcessEvent, Record};
+use crate::live::event::{Call, Event, Peer, Policy, Stream};
+use crate::protocol::Access::{self, Read as READ, Write as WRITE};
 
-/// A machine on which every process has gone before it is asked about.
-struct Nothing;
-
-impl Host for Nothing {
-    fn holder(
-        &self,
-        _: u32,
-        _: Stream,
-        _: usize,
-        _: &dyn Fn(u32) -> bool,
-    ) -> Option<(u32, String)> {
-        None
-    }
-    fn descriptor(&self, _: u32, _: i32) -> Option<Stream> {
-        None
-    }
-    fn process(&self, _: u32) -> Option<Process> {
-        None
-    }
-    fn comm(&self, _: u32) -> Option<String> {
-        None
-    }
-    fn complete(&self, _: &mut Process) {}
-}
-
-impl Output for Vec<Record> {
-    fn tick(&mut self, _: Time) -> io::Result<bool> {
-        Ok(true)
-    }
-}
-
-struct Kernel {
-    engine: Engine,
-    now: Time,
+/// A kernel whose `/proc` says nothing, driven call by call.
+struct Script {
+    kernel: Kernel,
     /// The descriptor that calls use.
     fd: i32,
-    positions: HashMap<(Stream, usize), u64>,
-    records: Vec<Record>,
 }
 
 const UP: Stream = Stream::Pipe(1);
 const DOWN: Stream = Stream::Pipe(2);
 
-impl Kernel {
+impl Script {
     fn new() -> Self {
-        let config = Config { limits: Limits::default(), max_held: 1 << 20, all: false };
-        let (now, positions, records) = Default::default();
-        Self { engine: Engine::new(config, Box::new(Nothing)), now, fd: 3, positions, records }
+        let weather = Weather { hides_processes: true, ..Weather::default() };
+        Self { kernel: Kernel::new(weather, Rng::with_seed(0)), fd: 3 }
     }
 
-    fn call(&mut self, pid: u32, way: usize) -> Call {
-        self.now.0 += 1000;
-        Call { time: self.now, pid, thread: pid, fd: self.fd, way }
+    fn call(&mut self, pid: u32, access: Access) -> Call {
+        self.kernel.call(pid, self.fd, access)
     }
 
     fn event(&mut self, event: Event) {
-        self.engine.release_before(&event, &mut self.records).unwrap();
-        self.engine.event(event);
-        self.engine.release(&mut self.records).unwrap();
+        self.kernel.event(event);
     }
 
     fn processes(&mut self, event: ProcessEvent, pids: &[u32]) {
@@ -80,13 +44,14 @@ impl Kernel {
         }
     }
 
-    fn io(&mut self, pid: u32, way: usize, stream: Stream, bytes: impl AsRef<[u8]>) {
-        let (call, bytes) = (self.call(pid, way), bytes.as_ref());
-        let end = self.positions.entry((stream, way)).or_default();
-        let position = std::mem::replace(end, *end + bytes.len() as u64);
-        let content = Content::Bytes(Cow::Borrowed(bytes));
-        let (lost, first, entered) = (0, true, call.time);
-        self.event(Event::Chunk(Chunk { call, stream, position, lost, first, entered, content }));
+    fn io(&mut self, pid: u32, access: Access, stream: Stream, bytes: impl AsRef<[u8]>) {
+        let handle = Handle { fd: self.fd, stream, access: None };
+        let events = self.kernel.chunks(pid, handle, access, bytes.as_ref());
+        self.kernel.deliver(events);
+    }
+
+    fn policies(&mut self) -> Vec<(Stream, Policy)> {
+        self.kernel.engine.take_policies()
     }
 
     /// Announces a TCP socket between two ports on loopback.
@@ -107,21 +72,14 @@ impl Kernel {
         self.send([server, client], down, "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n");
     }
 
-    /// The TLS connection that a socket has been tied to.
-    fn tls_of(&mut self, socket: Stream) -> Option<Stream> {
-        let place = self.engine.connections.find(socket, WRITE)?;
-        self.engine.connections.end_mut(place)?.cipher.as_ref()?.plaintext
-    }
-
     /// The session, sender and receiver of each message.
-    fn finish(mut self) -> Vec<String> {
-        self.engine.finish(0, &mut self.records).unwrap();
+    fn finish(self) -> Vec<String> {
         let pid = |pid: Option<u32>| pid.map_or("?".into(), |pid| pid.to_string());
         let route = |record| {
             let Record::Message(message) = record else { return None };
             Some(format!("{} {}>{}", message.session?, pid(message.sender), pid(message.receiver)))
         };
-        self.records.into_iter().filter_map(route).collect()
+        self.kernel.finish().into_iter().filter_map(route).collect()
     }
 }
 
@@ -144,7 +102,7 @@ fn tls_record(length: u16) -> Vec<u8> {
 #[test]
 fn named_pipes_that_are_used_again_carry_a_new_session() {
     for method in ["initialize", "tools/list"] {
-        let mut kernel = Kernel::new();
+        let mut kernel = Script::new();
         for pair in [[10, 11], [20, 21]] {
             kernel.processes(ProcessEvent::Start, &pair);
             kernel.ask(pair, [UP, DOWN], method);
@@ -157,7 +115,7 @@ fn named_pipes_that_are_used_again_carry_a_new_session() {
 #[test]
 fn the_same_pids_on_the_same_pipes_are_a_new_session_too() {
     for method in ["initialize", "tools/list"] {
-        let mut kernel = Kernel::new();
+        let mut kernel = Script::new();
         for _ in 0..3 {
             kernel.processes(ProcessEvent::Start, &[10, 11]);
             kernel.ask([10, 11], [UP, DOWN], method);
@@ -170,7 +128,7 @@ fn the_same_pids_on_the_same_pipes_are_a_new_session_too() {
 
 #[test]
 fn a_second_initialize_on_open_pipes_stays_in_its_session() {
-    let mut kernel = Kernel::new();
+    let mut kernel = Script::new();
     kernel.processes(ProcessEvent::Start, &[10, 11]);
     (0..2).for_each(|_| kernel.ask([10, 11], [UP, DOWN], "initialize"));
     assert_eq!(kernel.finish(), ["s1 10>11", "s1 11>10", "s1 10>11", "s1 11>10"]);
@@ -178,7 +136,7 @@ fn a_second_initialize_on_open_pipes_stays_in_its_session() {
 
 #[test]
 fn a_reused_pid_does_not_answer_for_a_server_that_died() {
-    let mut kernel = Kernel::new();
+    let mut kernel = Script::new();
     kernel.processes(ProcessEvent::Start, &[10, 11]);
     kernel.send([10, 11], UP, &request("initialize"));
     kernel.processes(ProcessEvent::Exit, &[11]);
@@ -189,7 +147,7 @@ fn a_reused_pid_does_not_answer_for_a_server_that_died() {
 
 #[test]
 fn a_reused_pid_is_another_stateless_client() {
-    let mut kernel = Kernel::new();
+    let mut kernel = Script::new();
     for socket in [1, 2] {
         kernel.processes(ProcessEvent::Start, &[10]);
         let stream = kernel.connect(10, socket, [5000 + socket as u16, 80]);
@@ -202,12 +160,12 @@ fn a_reused_pid_is_another_stateless_client() {
 
 #[test]
 fn a_muted_pipe_is_heard_again_once_all_have_let_go_of_it() {
-    let mut kernel = Kernel::new();
+    let mut kernel = Script::new();
     kernel.processes(ProcessEvent::Start, &[10, 11]);
     kernel.send([10, 11], UP, &request("textDocument/hover"));
-    assert_eq!(kernel.engine.take_mutes(), [(1, true)]);
+    assert_eq!(kernel.policies(), [(UP, Policy::Mute)]);
     kernel.processes(ProcessEvent::Exit, &[10, 11]);
-    assert_eq!(kernel.engine.take_mutes(), [(1, false)]);
+    assert_eq!(kernel.policies(), [(UP, Policy::Unknown)]);
     kernel.processes(ProcessEvent::Start, &[20, 21]);
     kernel.ask([20, 21], [UP, DOWN], "initialize");
     assert_eq!(kernel.finish(), ["s1 20>21", "s1 21>20"]);
@@ -215,7 +173,7 @@ fn a_muted_pipe_is_heard_again_once_all_have_let_go_of_it() {
 
 #[test]
 fn a_reply_is_kept_where_another_thread_sees_the_client_go_before_its_write_returns() {
-    let mut kernel = Kernel::new();
+    let mut kernel = Script::new();
     kernel.processes(ProcessEvent::Start, &[11]);
     let socket = kernel.connect(11, 1, [80, 5000]);
     kernel.io(11, READ, socket, http(POST, &request("tools/list")));
@@ -234,20 +192,25 @@ fn a_reply_is_kept_where_another_thread_sees_the_client_go_before_its_write_retu
 fn a_go_write_of_several_records_finds_its_socket_by_the_first() {
     // The first record of a connection, and the third in TLS 1.3 and with AES-GCM in TLS 1.2.
     for length in [1203, 3 * 1186 + 17, 3 * 1179 + 24u16] {
-        let mut kernel = Kernel::new();
+        let mut kernel = Script::new();
         kernel.processes(ProcessEvent::Start, &[10]);
         let post = http(POST, &(request("tools/list") + &" ".repeat(8000)));
         kernel.io(10, WRITE, Stream::Tls { pid: 10, address: 1 }, post);
         let socket = kernel.connect(10, 1, [5000, 443]);
         kernel.io(10, WRITE, socket, tls_record(length));
         // Ciphertext is muted once it has its plaintext.
-        assert_eq!(kernel.engine.take_mutes(), [(1, true)], "{length}");
+        let plaintext = Stream::Tls { pid: 10, address: 1 };
+        assert_eq!(
+            kernel.policies(),
+            [(socket, Policy::Mute), (plaintext, Policy::Mcp)],
+            "{length}"
+        );
     }
 }
 
 #[test]
 fn go_writes_of_one_size_find_their_sockets_by_descriptor() {
-    let mut kernel = Kernel::new();
+    let mut kernel = Script::new();
     kernel.processes(ProcessEvent::Start, &[10]);
     let post = http(POST, &request("tools/list"));
     for fd in [3, 4] {
@@ -256,12 +219,13 @@ fn go_writes_of_one_size_find_their_sockets_by_descriptor() {
     }
     let socket = kernel.connect(10, 1, [5000, 443]);
     kernel.io(10, WRITE, socket, tls_record(post.len() as u16 + 17));
-    assert_eq!(kernel.tls_of(socket), Some(Stream::Tls { pid: 10, address: 4 }));
+    let plaintext = Stream::Tls { pid: 10, address: 4 };
+    assert_eq!(kernel.policies(), [(socket, Policy::Mute), (plaintext, Policy::Mcp)]);
 }
 
 #[test]
 fn a_go_write_is_not_tied_to_a_closed_socket_that_had_its_descriptor() {
-    let mut kernel = Kernel::new();
+    let mut kernel = Script::new();
     kernel.processes(ProcessEvent::Start, &[10]);
     let closed = kernel.connect(10, 1, [5000, 443]);
     kernel.io(10, WRITE, closed, tls_record(20));
@@ -273,5 +237,5 @@ fn a_go_write_is_not_tied_to_a_closed_socket_that_had_its_descriptor() {
     kernel.io(10, WRITE, plaintext, &post);
     let socket = kernel.connect(10, 2, [5001, 443]);
     kernel.io(10, WRITE, socket, tls_record(post.len() as u16 + 17));
-    assert_eq!(kernel.tls_of(socket), Some(plaintext));
+    assert_eq!(kernel.policies(), [(socket, Policy::Mute), (plaintext, Policy::Mcp)]);
 }

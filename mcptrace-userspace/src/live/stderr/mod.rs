@@ -40,7 +40,7 @@ struct Writer {
 
 /// The fields of a [`Tail`] before its text.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 struct TailStart {
     head: mcptrace_common::Head,
     file: u64,

@@ -83,7 +83,7 @@ fn a_limit_costs_one_message() {
     };
     assert_eq!(messages(&with(REPLY.len(), 4)).len(), 2);
     for (frames, reason) in
-        [(with(REPLY.len() - 1, 4), "message_too_large"), (with(1000, 3), "message_too_deep")]
+        [(with(REPLY.len() - 1, 4), Undecodable::TooLarge), (with(1000, 3), Undecodable::TooDeep)]
     {
         assert_eq!(frames[0], Frame::Skipped { reason, bytes: REPLY.len() as u64 + 1 });
         assert_eq!(messages(&frames), [(REQUEST.to_vec(), vec![])]);

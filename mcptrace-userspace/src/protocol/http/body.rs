@@ -3,8 +3,8 @@
 use super::encoding::{Coding, Stopped};
 use super::sse::{self, Events};
 use super::{Head, Part};
-use crate::protocol::Limits;
 use crate::protocol::framing::{Frame, Framer, Mode, Start};
+use crate::protocol::{Limits, Undecodable};
 
 /// The most that is kept of a body's text that is no message, such as an error page.
 const MAX_TEXT: usize = 16 << 10;
@@ -58,7 +58,7 @@ impl Body {
             body.coding = Coding::new(name).filter(|_| more.is_empty());
             if body.coding.is_none() {
                 body.stop(
-                    "unknown_encoding",
+                    Undecodable::UnknownEncoding,
                     "a body has a content coding that cannot be read",
                     emit,
                 );
@@ -71,6 +71,10 @@ impl Body {
         self.content.framer.held()
             + self.content.text.len()
             + self.coding.as_ref().map_or(0, Coding::window)
+    }
+
+    pub fn may_hold_message(&self) -> bool {
+        self.content.framer.may_hold_message()
     }
 
     pub fn push(&mut self, mut bytes: &[u8], emit: &mut dyn FnMut(Part)) {
@@ -94,13 +98,13 @@ impl Body {
         self.debt = self.debt.saturating_sub(paid);
         if self.debt > self.limit {
             self.stop(
-                "message_too_large",
+                Undecodable::TooLarge,
                 "a body decompresses past --max-message; its rest was passed over",
                 emit,
             );
         } else if decoded.is_err() {
             self.stop(
-                "bad_encoding",
+                Undecodable::BadEncoding,
                 "a compressed body is damaged; its rest was passed over",
                 emit,
             );
@@ -151,15 +155,15 @@ impl Body {
     pub fn shed(&mut self, emit: &mut dyn FnMut(Part)) {
         if self.coding.is_some() {
             self.stop(
-                "held_limit",
+                Undecodable::HeldLimit,
                 "a compressed body was passed over, to keep within --max-held",
                 emit,
             );
         }
-        self.content.framer.shed("held_limit");
+        self.content.framer.shed();
     }
 
-    fn stop(&mut self, reason: &'static str, detail: &'static str, emit: &mut dyn FnMut(Part)) {
+    fn stop(&mut self, reason: Undecodable, detail: &'static str, emit: &mut dyn FnMut(Part)) {
         self.content.framer.cut(&mut |_, _| {});
         (self.stopped, self.coding) = (true, None);
         emit(Part::Missed(reason, detail));

@@ -5,7 +5,12 @@ use std::collections::BTreeMap;
 use sha2::{Digest, Sha256};
 
 /// The headers whose values are kept, besides MCP's own.
-const KEPT: [&str; 9] = [
+const KEPT: [&str; 14] = [
+    "origin",
+    "allow",
+    "server",
+    "via",
+    "x-accel-buffering",
     "host",
     "accept",
     "content-type",
@@ -18,6 +23,8 @@ const KEPT: [&str; 9] = [
 ];
 /// MCP's own. `Mcp-Param-*` is left out: it mirrors arguments, which the message has.
 const MCP: [&str; 4] = ["mcp-session-id", "mcp-protocol-version", "mcp-method", "mcp-name"];
+/// The parameters of a `WWW-Authenticate` challenge that are kept. Others, such as a nonce, may be secret.
+const CHALLENGE: [&str; 5] = ["realm", "scope", "error", "error_description", "resource_metadata"];
 const MAX_VALUE: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -55,6 +62,8 @@ impl Head {
                 }
                 self.headers.insert(name, String::new());
             }
+            "www-authenticate" => drop(self.headers.insert(name, challenge(&text()))),
+            "location" => drop(self.headers.insert(name, public_url(&text()))),
             // A list may be spread over several lines.
             "content-encoding" | "transfer-encoding" | "content-length"
                 if self.header(&name).is_some_and(|old| old.len() < MAX_VALUE) =>
@@ -102,12 +111,47 @@ impl Head {
 }
 
 /// Drops the scheme and authority, and with them any password.
-fn origin_form(url: &str) -> &str {
+pub fn origin_form(url: &str) -> &str {
     let is_scheme = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphabetic());
     match url.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
         Some((_, rest)) => rest.find(['/', '?']).map_or("/", |at| &rest[at..]),
         None => url,
     }
+}
+
+/// A URL with no password, no values in its query and no fragment.
+pub fn public_url(url: &str) -> String {
+    let rest = origin_form(url);
+    let origin = url.strip_suffix(rest).unwrap_or(url);
+    let origin = match origin.split_once("://").zip(origin.rsplit_once('@')) {
+        Some(((scheme, _), (_, host))) => format!("{scheme}://{host}"),
+        None => origin.into(),
+    };
+    let rest = if url.ends_with(rest) { rest } else { "" };
+    origin + &without_query_values(rest.split('#').next().unwrap_or_default())
+}
+
+/// The scheme of a challenge, and those of its parameters that are kept.
+fn challenge(value: &str) -> String {
+    let (scheme, _) = value.split_once(' ').unwrap_or((value, ""));
+    let kept = CHALLENGE.iter().filter_map(|name| {
+        let text = challenge_parameter(value, name)?;
+        let text = if *name == "resource_metadata" { public_url(text) } else { text.into() };
+        Some(format!("{name}=\"{text}\""))
+    });
+    format!("{scheme} {}", kept.collect::<Vec<_>>().join(", ")).trim_end().into()
+}
+
+/// The value of a parameter of a `WWW-Authenticate` header, without its quotes.
+pub fn challenge_parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
+    challenge.match_indices(name).find_map(|(at, _)| {
+        challenge[..at].ends_with([' ', ',']).then_some(())?;
+        let value = challenge[at + name.len()..].strip_prefix('=')?;
+        match value.strip_prefix('"') {
+            Some(quoted) => quoted.split('"').next(),
+            None => value.split([',', ' ']).next(),
+        }
+    })
 }
 
 fn without_query_values(target: &str) -> String {

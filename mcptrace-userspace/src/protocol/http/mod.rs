@@ -7,11 +7,12 @@ mod one;
 mod sse;
 mod two;
 
-pub use head::Head;
+pub use head::{Head, challenge_parameter, origin_form, public_url};
 pub use one::Http1;
 pub use two::Http2;
 
 use super::framing::Frame;
+use super::{Access, Undecodable};
 
 /// An exchange on its connection: HTTP/2's stream id, or HTTP/1's count.
 pub type Key = u32;
@@ -21,30 +22,34 @@ pub enum Part {
     /// The head of a request, or of a final response.
     Head(Box<Head>),
     Frame(Frame),
+    /// A message in a server-sent event of this type, which is not `message`.
+    Mistyped(Box<str>, Frame),
     /// The URL that the legacy SSE transport posts its messages to.
     Endpoint(String),
     /// The event stream has ids, so a client may resume it elsewhere.
     Resumable,
     /// The response is complete, or its sender reset the exchange.
     End,
-    /// Something of the exchange cannot be read: a gap's reason and detail.
-    Missed(&'static str, &'static str),
+    /// Something of the exchange cannot be read: why, and a sentence that says so.
+    Missed(Undecodable, &'static str),
 }
 
-/// Receives the direction (0 or 1), the exchange and a part of it.
-pub type Emit<'a> = &'a mut dyn FnMut(usize, Key, Part);
+/// Receives the direction, the exchange and a part of it.
+pub type Emit<'a> = &'a mut dyn FnMut(Access, Key, Part);
 
 /// The longest head, or HTTP/2 header block.
 const MAX_HEAD: usize = 256 << 10;
 /// An unfinished head of this size is not worth giving up for its memory.
 const USUAL_HEAD: usize = 2 << 10;
-const HEAD_SHED: Part =
-    Part::Missed("held_limit", "an unfinished HTTP head was given up, to keep within --max-held");
+const HEAD_SHED: Part = Part::Missed(
+    Undecodable::HeldLimit,
+    "an unfinished HTTP head was given up, to keep within --max-held",
+);
 /// The most exchanges under way on one connection.
 const MAX_OPEN: usize = 4096;
 
 fn malformed(detail: &'static str) -> Part {
-    Part::Missed("malformed_http", detail)
+    Part::Missed(Undecodable::MalformedHttp, detail)
 }
 
 #[cfg(test)]

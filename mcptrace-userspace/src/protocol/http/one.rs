@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::body::Body;
 use super::{Emit, HEAD_SHED, Head, Key, MAX_HEAD, MAX_OPEN, Part, USUAL_HEAD, malformed, sse};
-use crate::protocol::Limits;
+use crate::protocol::{Access, Limits, Pair, Two};
 
 const MAX_HEADERS: usize = 256;
 
@@ -41,7 +41,7 @@ struct Half {
 }
 
 pub struct Http1 {
-    halves: [Half; 2],
+    halves: Pair<Access, Half>,
     /// The requests that wait for a response.
     waiting: VecDeque<(Key, Asked)>,
     /// A response that came ahead of its request, as one can where different threads write and read.
@@ -84,13 +84,24 @@ impl Http1 {
     }
 
     /// Whether the place in a direction is not known.
-    pub fn is_adrift(&self, way: usize) -> bool {
-        self.halves[way].state == State::Adrift
+    pub fn is_adrift(&self, access: Access) -> bool {
+        self.halves[access].state == State::Adrift
+    }
+
+    pub fn may_hold_message(&self) -> bool {
+        self.halves.values().filter_map(|half| half.body.as_ref()).any(Body::may_hold_message)
+    }
+
+    /// The exchange that the next bytes of a direction belong to, where that is known.
+    pub fn exchange(&self, access: Access) -> Option<Key> {
+        let half = &self.halves[access];
+        let due = || self.waiting.front().map(|waiting| waiting.0);
+        half.body.as_ref().map(|_| half.key).or_else(due)
     }
 
     pub fn held(&self) -> usize {
         self.halves
-            .iter()
+            .values()
             .map(|half| half.line.len() + half.body.as_ref().map_or(0, Body::held))
             .sum()
     }
@@ -99,24 +110,24 @@ impl Http1 {
     /// Where the connection goes on in HTTP/2, gives the first bytes of that.
     pub fn push<'a>(
         &mut self,
-        way: usize,
+        access: Access,
         mut bytes: &'a [u8],
         call_start: bool,
         emit: Emit,
     ) -> Option<&'a [u8]> {
-        if self.is_adrift(way) && !(call_start && self.find_place(way, bytes, emit)) {
-            self.with_body(way, emit, |body, emit| body.push(bytes, emit));
+        if self.is_adrift(access) && !(call_start && self.find_place(access, bytes, emit)) {
+            self.with_body(access, emit, |body, emit| body.push(bytes, emit));
             return None;
         }
         while !bytes.is_empty() && !self.upgraded {
-            let used = match self.halves[way].state {
+            let used = match self.halves[access].state {
                 State::Adrift => break,
-                State::Head => self.head(way, bytes, emit),
+                State::Head => self.head(access, bytes, emit),
                 State::ChunkSize | State::ChunkEnd | State::Trailers => {
-                    self.chunk_line(way, bytes, emit)
+                    self.chunk_line(access, bytes, emit)
                 }
-                State::Length(left) | State::Chunk(left) => self.content(way, bytes, left, emit),
-                State::UntilClose => self.content(way, bytes, u64::MAX, emit),
+                State::Length(left) | State::Chunk(left) => self.content(access, bytes, left, emit),
+                State::UntilClose => self.content(access, bytes, u64::MAX, emit),
             };
             bytes = &bytes[used..];
         }
@@ -126,34 +137,34 @@ impl Http1 {
     /// Applies an action to the body that is under way in one direction.
     fn with_body(
         &mut self,
-        way: usize,
+        access: Access,
         emit: Emit,
         act: impl FnOnce(&mut Body, &mut dyn FnMut(Part)),
     ) {
-        let half = &mut self.halves[way];
+        let half = &mut self.halves[access];
         if let Some(body) = &mut half.body {
-            act(body, &mut |part| emit(way, half.key, part));
+            act(body, &mut |part| emit(access, half.key, part));
         }
     }
 
-    pub fn idle(&mut self, way: usize, emit: Emit) {
-        self.with_body(way, emit, Body::idle);
+    pub fn idle(&mut self, access: Access, emit: Emit) {
+        self.with_body(access, emit, Body::idle);
     }
 
-    pub fn shed(&mut self, way: usize, emit: Emit) {
-        self.with_body(way, emit, Body::shed);
-        if self.halves[way].line.len() > USUAL_HEAD {
-            self.give_up(way, HEAD_SHED, emit);
+    pub fn shed(&mut self, access: Access, emit: Emit) {
+        self.with_body(access, emit, Body::shed);
+        if self.halves[access].line.len() > USUAL_HEAD {
+            self.give_up(access, HEAD_SHED, emit);
         }
     }
 
     /// `bytes` of one direction were not seen.
-    pub fn lose(&mut self, way: usize, bytes: u64, emit: Emit) {
-        self.with_body(way, emit, Body::cut);
-        let half = &mut self.halves[way];
+    pub fn lose(&mut self, access: Access, bytes: u64, emit: Emit) {
+        self.with_body(access, emit, Body::cut);
+        let half = &mut self.halves[access];
         match half.state {
             State::Length(left) | State::Chunk(left) if bytes <= left => {
-                self.consume(way, bytes, emit)
+                self.consume(access, bytes, emit)
             }
             State::UntilClose => {}
             _ => {
@@ -164,36 +175,36 @@ impl Http1 {
     }
 
     /// One direction has closed.
-    pub fn end(&mut self, way: usize, emit: Emit) {
-        let half = &mut self.halves[way];
+    pub fn end(&mut self, access: Access, emit: Emit) {
+        let half = &mut self.halves[access];
         // Only a body that is delimited by the close ends well here; the caller sees to the rest.
         half.responds &= half.state == State::UntilClose;
-        self.end_body(way, emit);
+        self.end_body(access, emit);
     }
 
-    fn find_place(&mut self, way: usize, bytes: &[u8], emit: Emit) -> bool {
+    fn find_place(&mut self, access: Access, bytes: &[u8], emit: Emit) -> bool {
         if opens_head(bytes) {
-            self.end_body(way, emit);
+            self.end_body(access, emit);
             return true;
         }
         let chunked = opens_event_chunk(bytes);
-        if self.halves[way].body.is_none()
+        if self.halves[access].body.is_none()
             && (chunked || bytes.starts_with(b"{") || sse::opens_event(bytes))
         {
             // A body whose head was not seen.
             self.last_key = self.last_key.wrapping_add(1);
-            let half = &mut self.halves[way];
+            let half = &mut self.halves[access];
             (half.key, half.responds) = (self.last_key, false);
             half.body = Some(Body::new(None, self.limits, &mut |_| {}));
         }
         if chunked {
-            self.halves[way].state = State::ChunkSize;
+            self.halves[access].state = State::ChunkSize;
         }
         chunked
     }
 
-    fn head(&mut self, way: usize, bytes: &[u8], emit: Emit) -> usize {
-        let line = &mut self.halves[way].line;
+    fn head(&mut self, access: Access, bytes: &[u8], emit: Emit) -> usize {
+        let line = &mut self.halves[access].line;
         let before = line.len();
         let taken = &bytes[..bytes.len().min(MAX_HEAD - before)];
         // The head is parsed once, when its blank line has come, so a head sent a byte at a time costs no more.
@@ -205,33 +216,33 @@ impl Http1 {
         line.extend(&taken[..end.unwrap_or(taken.len())]);
         let Some(end) = end else {
             if line.len() == MAX_HEAD {
-                self.give_up(way, malformed("an HTTP head is longer than 256 KiB"), emit);
+                self.give_up(access, malformed("an HTTP head is longer than 256 KiB"), emit);
             }
             return taken.len();
         };
         let text = std::mem::take(line);
         match parse_head(text.trim_ascii_start()) {
-            Some(head) => self.begin(way, head, emit),
+            Some(head) => self.begin(access, head, emit),
             None if text.trim_ascii().is_empty() => {}
-            None => self.give_up(way, malformed("an HTTP head is malformed"), emit),
+            None => self.give_up(access, malformed("an HTTP head is malformed"), emit),
         }
         end
     }
 
-    fn begin(&mut self, way: usize, head: Head, emit: Emit) {
+    fn begin(&mut self, access: Access, head: Head, emit: Emit) {
         // The response to a request that is upgraded comes on HTTP/2's stream 1.
         self.upgraded = head.status == Some(101) && head.list("upgrade") == ["h2c"];
         if self.upgraded || matches!(head.status, Some(100 | 102..=199)) {
             return;
         }
-        let (key, asked) = self.exchange_of(way, &head);
+        let (key, asked) = self.exchange_of(access, &head);
         let switches = head.status == Some(101)
             || asked == Asked::Tunnel && matches!(head.status, Some(200..=299));
         let bodiless = switches || asked == Asked::Head || matches!(head.status, Some(204 | 304));
         let state = if bodiless { State::Length(0) } else { delimiter(&head) };
-        emit(way, key, Part::Head(Box::new(head.clone())));
-        let body = Body::new(Some(&head), self.limits, &mut |part| emit(way, key, part));
-        self.halves[way] = Half {
+        emit(access, key, Part::Head(Box::new(head.clone())));
+        let body = Body::new(Some(&head), self.limits, &mut |part| emit(access, key, part));
+        self.halves[access] = Half {
             state,
             line: Vec::new(),
             key,
@@ -240,11 +251,11 @@ impl Http1 {
         };
         match state {
             State::Adrift => self.give_up(
-                way,
+                access,
                 malformed("an HTTP head gives no valid length for its body"),
                 emit,
             ),
-            State::Length(0) => self.end_body(way, emit),
+            State::Length(0) => self.end_body(access, emit),
             _ => {}
         }
         if switches {
@@ -253,7 +264,7 @@ impl Http1 {
     }
 
     /// Pairs a head with the other of its exchange. For a response, also gives what was asked.
-    fn exchange_of(&mut self, way: usize, head: &Head) -> (Key, Asked) {
+    fn exchange_of(&mut self, access: Access, head: &Head) -> (Key, Asked) {
         let partner = match head.status {
             Some(_) => self.waiting.pop_front(),
             None => self.early.take().map(|key| (key, Asked::Body)),
@@ -265,7 +276,7 @@ impl Http1 {
                 Some("CONNECT") => Asked::Tunnel,
                 _ => Asked::Body,
             };
-            if head.status.is_some() && self.halves[1 - way].state == State::Head {
+            if head.status.is_some() && self.halves[access.opposite()].state == State::Head {
                 self.early = Some(self.last_key);
             } else if head.status.is_none() && self.waiting.len() < MAX_OPEN {
                 self.waiting.push_back((self.last_key, asked));
@@ -274,29 +285,29 @@ impl Http1 {
         })
     }
 
-    fn content(&mut self, way: usize, bytes: &[u8], left: u64, emit: Emit) -> usize {
+    fn content(&mut self, access: Access, bytes: &[u8], left: u64, emit: Emit) -> usize {
         let length = left.min(bytes.len() as u64);
-        self.with_body(way, emit, |body, emit| body.push(&bytes[..length as usize], emit));
-        self.consume(way, length, emit);
+        self.with_body(access, emit, |body, emit| body.push(&bytes[..length as usize], emit));
+        self.consume(access, length, emit);
         length as usize
     }
 
-    fn consume(&mut self, way: usize, length: u64, emit: Emit) {
-        let state = &mut self.halves[way].state;
+    fn consume(&mut self, access: Access, length: u64, emit: Emit) {
+        let state = &mut self.halves[access].state;
         match state {
             State::Length(left) | State::Chunk(left) if *left > length => *left -= length,
-            State::Length(_) => self.end_body(way, emit),
+            State::Length(_) => self.end_body(access, emit),
             State::Chunk(_) => *state = State::ChunkEnd,
             _ => {}
         }
     }
 
-    fn chunk_line(&mut self, way: usize, bytes: &[u8], emit: Emit) -> usize {
-        let half = &mut self.halves[way];
+    fn chunk_line(&mut self, access: Access, bytes: &[u8], emit: Emit) -> usize {
+        let half = &mut self.halves[access];
         let used = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |at| at + 1);
         half.line.extend(&bytes[..used]);
         if half.line.len() > MAX_HEAD {
-            self.give_up(way, malformed("an HTTP chunk's size or trailer does not end"), emit);
+            self.give_up(access, malformed("an HTTP chunk's size or trailer does not end"), emit);
         } else if half.line.ends_with(b"\n") {
             let line = std::mem::take(&mut half.line);
             match (half.state, line.trim_ascii().is_empty(), httparse::parse_chunk_size(&line)) {
@@ -307,32 +318,32 @@ impl Http1 {
                 (State::ChunkSize, false, Ok(httparse::Status::Complete((_, size)))) => {
                     half.state = State::Chunk(size)
                 }
-                (State::Trailers, true, _) => self.end_body(way, emit),
+                (State::Trailers, true, _) => self.end_body(access, emit),
                 (State::Trailers, false, _) => {}
-                _ => self.give_up(way, malformed("an HTTP chunk is malformed"), emit),
+                _ => self.give_up(access, malformed("an HTTP chunk is malformed"), emit),
             }
         }
         used
     }
 
-    fn end_body(&mut self, way: usize, emit: Emit) {
-        let half = &mut self.halves[way];
+    fn end_body(&mut self, access: Access, emit: Emit) {
+        let half = &mut self.halves[access];
         half.state = State::Head;
         if let Some(body) = half.body.take() {
-            body.end(&mut |part| emit(way, half.key, part));
+            body.end(&mut |part| emit(access, half.key, part));
             if half.responds {
-                emit(way, half.key, Part::End);
+                emit(access, half.key, Part::End);
             }
         }
     }
 
-    fn give_up(&mut self, way: usize, why: Part, emit: Emit) {
-        self.with_body(way, emit, Body::cut);
-        let half = std::mem::take(&mut self.halves[way]);
+    fn give_up(&mut self, access: Access, why: Part, emit: Emit) {
+        self.with_body(access, emit, Body::cut);
+        let half = std::mem::take(&mut self.halves[access]);
         // A head that cannot be read takes the turn of the response that is due.
         let due = || self.waiting.pop_front().map(|waiting| waiting.0);
         let key = half.body.map(|_| half.key).or_else(due);
-        emit(way, key.unwrap_or(0), why);
+        emit(access, key.unwrap_or(0), why);
     }
 }
 

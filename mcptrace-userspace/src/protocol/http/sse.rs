@@ -120,7 +120,13 @@ impl Events {
                 if !self.text.is_empty() {
                     emit(Part::Frame(Frame::Noise(std::mem::take(&mut self.text))));
                 }
-                emit(Part::Frame(frame));
+                let is_message = matches!(frame, Frame::Message { .. });
+                emit(match self.event.as_slice() {
+                    name if is_message && !matches!(name, b"" | b"message") => {
+                        Part::Mistyped(String::from_utf8_lossy(name).into(), frame)
+                    }
+                    _ => Part::Frame(frame),
+                });
             }
         }
     }

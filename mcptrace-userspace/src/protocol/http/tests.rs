@@ -7,19 +7,20 @@ use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
 use proptest::prelude::*;
 
 use super::Part;
-use crate::protocol::Limits;
+use crate::evidence::GapReason;
 use crate::protocol::framing::{Frame, Start};
 use crate::protocol::wire::{Piece, Pieces, Wire};
+use crate::protocol::{Access, Limits, Two, Undecodable};
 
 const Q: &str = r#"{"jsonrpc":"2.0","id":1,"method":"tools/list"}"#;
 const R: &str = r#"{"jsonrpc":"2.0","id":1,"result":{"text":"a } \" b"}}"#;
 const JSON: &str = "Content-Type: application/json\r\n";
 const EVENTS: &str = "Content-Type: text/event-stream\r\n";
 const LIMITS: Limits = Limits { message: 1 << 20, depth: 512 };
-const UP: usize = 0;
-const DOWN: usize = 1;
+const UP: Access = Access::Read;
+const DOWN: Access = Access::Write;
 
-type Call = (usize, Vec<u8>);
+type Call = (Access, Vec<u8>);
 
 fn up(bytes: impl AsRef<[u8]>) -> Call {
     (UP, bytes.as_ref().into())
@@ -29,7 +30,7 @@ fn down(bytes: impl AsRef<[u8]>) -> Call {
     (DOWN, bytes.as_ref().into())
 }
 
-fn describe((way, piece): (usize, Piece)) -> String {
+fn describe((access, piece): (Access, Piece)) -> String {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(Q, "Q").replace(R, "R");
     let (key, part) = match piece {
         Piece::Http(key, part) => (key, part),
@@ -44,28 +45,31 @@ fn describe((way, piece): (usize, Piece)) -> String {
         Part::Frame(Frame::Message { bytes, faults, .. }) => format!("{} {faults:?}", text(&bytes)),
         Part::Frame(Frame::Noise(bytes)) => format!("noise {}", text(&bytes)),
         Part::Frame(Frame::Head(_) | Frame::Tail(_)) => "fragment".into(),
-        Part::Frame(Frame::Skipped { reason, .. }) | Part::Missed(reason, _) => reason.into(),
+        Part::Frame(Frame::Skipped { reason, .. }) | Part::Missed(reason, _) => {
+            GapReason::from(reason).to_string()
+        }
+        Part::Mistyped(name, _) => format!("a message in event {name}"),
         Part::Endpoint(url) => format!("endpoint {url}"),
         Part::Resumable => "resumable".into(),
         Part::End => "end".into(),
     };
-    format!("{key}{}{what}", [">", "<"][way])
+    format!("{key}{}{what}", [">", "<"][access.index()])
 }
 
 /// `size` gives the length of each piece; `calls` says whether each is a call of its own.
 fn decode(script: &[Call], calls: bool, mut size: impl FnMut() -> usize) -> String {
     let (mut wire, mut out) = (Wire::new(true, Start::Unknown, LIMITS), Pieces::new());
-    for (way, bytes) in script {
+    for (access, bytes) in script {
         // The probes cut a call only at page sizes, so its first bytes come together.
         let (mut rest, mut least) = (bytes.as_slice(), if calls { 1 } else { 32 });
         while !rest.is_empty() {
             let (piece, later) = rest.split_at(size().max(least).min(rest.len()));
-            wire.push(*way, piece, calls || rest.len() == bytes.len(), &mut out);
+            wire.push(*access, piece, calls || rest.len() == bytes.len(), &mut out);
             assert!(wire.held() < 20 << 20, "{} bytes are held", wire.held());
             (rest, least) = (later, 1);
         }
     }
-    [UP, DOWN].into_iter().for_each(|way| wire.end(way, &mut out));
+    [UP, DOWN].into_iter().for_each(|access| wire.end(access, &mut out));
     out.into_iter().map(describe).collect::<Vec<_>>().join(" | ")
 }
 
@@ -227,7 +231,7 @@ fn codings_are_lists_and_deflate_may_lack_its_wrapper() {
 }
 
 /// The lengths of the messages, and the reasons of the gaps, that one stream gives under the default limits.
-fn outcomes(stream: &[u8]) -> Vec<Result<usize, &'static str>> {
+fn outcomes(stream: &[u8]) -> Vec<Result<usize, Option<Undecodable>>> {
     let (mut wire, mut out) = (Wire::new(true, Start::Clean, Limits::default()), Pieces::new());
     for (index, piece) in stream.chunks(16 << 10).enumerate() {
         wire.push(DOWN, piece, index == 0, &mut out);
@@ -236,10 +240,10 @@ fn outcomes(stream: &[u8]) -> Vec<Result<usize, &'static str>> {
     let outcome = |(_, piece)| match piece {
         Piece::Line(frame, _) | Piece::Http(_, Part::Frame(frame)) => match frame {
             Frame::Message { bytes, .. } => Some(Ok(bytes.len())),
-            Frame::Skipped { reason, .. } => Some(Err(reason)),
-            _ => Some(Err("no message")),
+            Frame::Skipped { reason, .. } => Some(Err(Some(reason))),
+            _ => Some(Err(None)),
         },
-        Piece::Http(_, Part::Missed(reason, _)) => Some(Err(reason)),
+        Piece::Http(_, Part::Missed(reason, _)) => Some(Err(Some(reason))),
         _ => None,
     };
     out.into_iter().filter_map(outcome).collect()
@@ -252,9 +256,9 @@ fn the_default_limits_are_exact_on_every_transport() {
     let deep = |levels: usize| reply(["[", "]"].map(|bracket| bracket.repeat(levels - 1)).concat());
     for (message, expected) in [
         (long(64 << 20), Ok(64 << 20)),
-        (long((64 << 20) + 1), Err("message_too_large")),
+        (long((64 << 20) + 1), Err(Some(Undecodable::TooLarge))),
         (deep(512), Ok(34 + 2 * 511)),
-        (deep(513), Err("message_too_deep")),
+        (deep(513), Err(Some(Undecodable::TooDeep))),
     ] {
         let packed = zstd::encode_all(message.as_bytes(), 1).unwrap();
         let packed = sized("Content-Encoding: zstd\r\n", packed);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::body::Body;
 use super::{Emit, HEAD_SHED, Head, Key, MAX_HEAD, MAX_OPEN, Part, USUAL_HEAD, malformed};
-use crate::protocol::Limits;
+use crate::protocol::{Access, Limits, Pair, Two, Undecodable};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const DATA: u8 = 0;
@@ -77,9 +77,9 @@ struct Half {
 }
 
 pub struct Http2 {
-    halves: [Half; 2],
+    halves: Pair<Access, Half>,
     /// The direction that carries requests, once known.
-    requests: Option<usize>,
+    requests: Option<Access>,
     /// Frames may cross a reset (RFC 9113, 6.4), and nothing ends the bodies that they open.
     resets: VecDeque<Key>,
     limits: Limits,
@@ -92,7 +92,7 @@ impl Http2 {
 
     /// For a connection that has just left HTTP/1.1, where each direction begins with its preface.
     pub fn upgraded(limits: Limits) -> Self {
-        let halves = [(); 2].map(|()| Half { placed: true, ..Half::default() });
+        let halves = Pair::from_fn(|_| Half { placed: true, ..Half::default() });
         Self { halves, ..Self::new(limits) }
     }
 
@@ -110,17 +110,17 @@ impl Http2 {
     pub fn held(&self) -> usize {
         let block = |half: &Half| half.block.as_ref().map_or(0, |(_, block)| block.len());
         self.halves
-            .iter()
+            .values()
             .map(|half| block(half) + half.bodies.values().map(Body::held).sum::<usize>())
             .sum()
     }
 
-    pub fn push(&mut self, way: usize, mut bytes: &[u8], call_start: bool, emit: Emit) {
+    pub fn push(&mut self, access: Access, mut bytes: &[u8], call_start: bool, emit: Emit) {
         // A server's first frame is whole or still to come when its client's preface passes.
-        self.halves[1 - way].placed |= call_start && bytes.starts_with(&PREFACE[..9]);
-        self.halves[way].placed |= call_start && Self::recognises(bytes);
-        while self.halves[way].placed && !bytes.is_empty() {
-            let half = &mut self.halves[way];
+        self.halves[access.opposite()].placed |= call_start && bytes.starts_with(&PREFACE[..9]);
+        self.halves[access].placed |= call_start && Self::recognises(bytes);
+        while self.halves[access].placed && !bytes.is_empty() {
+            let half = &mut self.halves[access];
             if half.frame.is_none() {
                 let wanted =
                     if half.partial.starts_with(&PREFACE[..9]) { PREFACE.len() } else { 9 };
@@ -131,7 +131,7 @@ impl Http2 {
                     Ok(head) if !PREFACE.starts_with(head) => {
                         half.frame = Some((FrameHead::parse(head), 0))
                     }
-                    _ if half.partial.len() == PREFACE.len() => self.requests = Some(way),
+                    _ if half.partial.len() == PREFACE.len() => self.requests = Some(access),
                     _ => continue,
                 }
                 (half.padding, half.partial) = (0, Vec::new());
@@ -141,46 +141,53 @@ impl Http2 {
                 half.frame =
                     (done + payload.len() < frame.length).then_some((frame, done + payload.len()));
                 bytes = rest;
-                self.payload(way, frame, done, payload, emit);
+                self.payload(access, frame, done, payload, emit);
             }
         }
     }
 
-    pub fn idle(&mut self, way: usize, emit: Emit) {
-        self.each_body(way, emit, Body::idle);
+    pub fn idle(&mut self, access: Access, emit: Emit) {
+        self.each_body(access, emit, Body::idle);
     }
 
-    pub fn shed(&mut self, way: usize, emit: Emit) {
-        self.each_body(way, emit, Body::shed);
+    pub fn shed(&mut self, access: Access, emit: Emit) {
+        self.each_body(access, emit, Body::shed);
         if let Some((frame, _)) =
-            self.halves[way].block.take_if(|(_, block)| block.len() > USUAL_HEAD)
+            self.halves[access].block.take_if(|(_, block)| block.len() > USUAL_HEAD)
         {
-            self.lose(way, emit);
-            emit(way, frame.stream, HEAD_SHED);
+            self.lose(access, emit);
+            emit(access, frame.stream, HEAD_SHED);
         }
     }
 
     /// Bytes of one direction were not seen.
-    pub fn lose(&mut self, way: usize, emit: Emit) {
-        self.each_body(way, emit, Body::cut);
-        self.halves[way] = Half::default();
+    pub fn lose(&mut self, access: Access, emit: Emit) {
+        self.each_body(access, emit, Body::cut);
+        self.halves[access] = Half::default();
     }
 
-    pub fn end(&mut self, way: usize, emit: Emit) {
-        for (key, body) in std::mem::take(&mut self.halves[way].bodies) {
-            body.end(&mut |part| emit(way, key, part));
+    pub fn end(&mut self, access: Access, emit: Emit) {
+        for (key, body) in std::mem::take(&mut self.halves[access].bodies) {
+            body.end(&mut |part| emit(access, key, part));
         }
     }
 
-    fn each_body(&mut self, way: usize, emit: Emit, act: fn(&mut Body, &mut dyn FnMut(Part))) {
-        for (key, body) in &mut self.halves[way].bodies {
-            act(body, &mut |part| emit(way, *key, part));
+    fn each_body(&mut self, access: Access, emit: Emit, act: fn(&mut Body, &mut dyn FnMut(Part))) {
+        for (key, body) in &mut self.halves[access].bodies {
+            act(body, &mut |part| emit(access, *key, part));
         }
     }
 
     /// Takes the bytes of a frame's payload that begin at `offset`.
-    fn payload(&mut self, way: usize, frame: FrameHead, offset: usize, bytes: &[u8], emit: Emit) {
-        let half = &mut self.halves[way];
+    fn payload(
+        &mut self,
+        access: Access,
+        frame: FrameHead,
+        offset: usize,
+        bytes: &[u8],
+        emit: Emit,
+    ) {
+        let half = &mut self.halves[access];
         let padded =
             frame.flags & PADDED != 0 && matches!(frame.kind, DATA | HEADERS | PUSH_PROMISE);
         if let (true, 0, Some(padding)) = (padded, offset, bytes.first()) {
@@ -199,24 +206,24 @@ impl Http2 {
         let complete = offset + bytes.len() == frame.length;
         match frame.kind {
             DATA => {
-                self.data(way, frame.stream, content, emit);
+                self.data(access, frame.stream, content, emit);
                 if complete && frame.flags & END_STREAM != 0 {
-                    self.end_stream(way, frame.stream, emit);
+                    self.end_stream(access, frame.stream, emit);
                 }
             }
             HEADERS | PUSH_PROMISE | CONTINUATION => {
                 let (_, block) = half.block.get_or_insert((frame, Vec::new()));
                 block.extend(content);
                 if block.len() > MAX_HEAD {
-                    self.lose(way, emit);
-                    emit(way, frame.stream, malformed("a header block is longer than 256 KiB"));
+                    self.lose(access, emit);
+                    emit(access, frame.stream, malformed("a header block is longer than 256 KiB"));
                 } else if complete && frame.flags & END_HEADERS != 0 {
-                    self.header_block(way, emit);
+                    self.header_block(access, emit);
                 }
             }
             RST_STREAM if complete => {
                 self.end_bodies(frame.stream, emit);
-                emit(way, frame.stream, Part::End);
+                emit(access, frame.stream, Part::End);
                 self.resets.push_back(frame.stream);
                 if self.resets.len() > RESETS_KEPT
                     && let Some(oldest) = self.resets.pop_front()
@@ -229,28 +236,32 @@ impl Http2 {
     }
 
     fn end_bodies(&mut self, key: Key, emit: Emit) {
-        for (way, half) in self.halves.iter_mut().enumerate() {
+        for access in Access::BOTH {
+            let half = &mut self.halves[access];
             if let Some(body) = half.bodies.remove(&key) {
-                body.end(&mut |part| emit(way, key, part));
+                body.end(&mut |part| emit(access, key, part));
             }
         }
     }
 
-    fn data(&mut self, way: usize, key: Key, bytes: &[u8], emit: Emit) {
-        let bodies = &mut self.halves[way].bodies;
-        let emit = &mut |part| emit(way, key, part);
+    fn data(&mut self, access: Access, key: Key, bytes: &[u8], emit: Emit) {
+        let bodies = &mut self.halves[access].bodies;
+        let emit = &mut |part| emit(access, key, part);
         if bodies.len() < MAX_OPEN || bodies.contains_key(&key) {
             bodies
                 .entry(key)
                 .or_insert_with(|| Body::new(None, self.limits, emit))
                 .push(bytes, emit);
         } else {
-            emit(Part::Missed("held_limit", "a connection has more than 4,096 streams open"));
+            emit(Part::Missed(
+                Undecodable::HeldLimit,
+                "a connection has more than 4,096 streams open",
+            ));
         }
     }
 
-    fn header_block(&mut self, way: usize, emit: Emit) {
-        let half = &mut self.halves[way];
+    fn header_block(&mut self, access: Access, emit: Emit) {
+        let half = &mut self.halves[access];
         let Some((frame, block)) = half.block.take() else { return };
         let (mut head, mut unknown) = (Head { http2: true, ..Head::default() }, false);
         let mut size = 0;
@@ -273,33 +284,34 @@ impl Http2 {
             && !half.bodies.contains_key(&key)
         {
             if head.method.is_some() || head.status.is_some() {
-                self.requests = Some(if head.method.is_some() { way } else { 1 - way });
+                self.requests =
+                    Some(if head.method.is_some() { access } else { access.opposite() });
             }
-            emit(way, key, Part::Head(Box::new(head.clone())));
+            emit(access, key, Part::Head(Box::new(head.clone())));
             if size > MAX_HEAD {
-                emit(way, key, malformed("a header block decodes to more than 256 KiB"));
+                emit(access, key, malformed("a header block decodes to more than 256 KiB"));
             } else if unknown || decoded.is_err() {
                 let detail = "an HTTP/2 connection was joined late, so some headers are unknown; bodies are whole";
-                emit(way, key, Part::Missed("hpack_unknown", detail));
+                emit(access, key, Part::Missed(Undecodable::HpackUnknown, detail));
             }
             if half.bodies.len() < MAX_OPEN {
                 half.bodies.insert(
                     key,
-                    Body::new(Some(&head), self.limits, &mut |part| emit(way, key, part)),
+                    Body::new(Some(&head), self.limits, &mut |part| emit(access, key, part)),
                 );
             }
         }
         if frame.kind == HEADERS && frame.flags & END_STREAM != 0 {
-            self.end_stream(way, key, emit);
+            self.end_stream(access, key, emit);
         }
     }
 
-    fn end_stream(&mut self, way: usize, key: Key, emit: Emit) {
-        if let Some(body) = self.halves[way].bodies.remove(&key) {
-            body.end(&mut |part| emit(way, key, part));
+    fn end_stream(&mut self, access: Access, key: Key, emit: Emit) {
+        if let Some(body) = self.halves[access].bodies.remove(&key) {
+            body.end(&mut |part| emit(access, key, part));
         }
-        if self.requests == Some(1 - way) {
-            emit(way, key, Part::End);
+        if self.requests == Some(access.opposite()) {
+            emit(access, key, Part::End);
         }
     }
 }

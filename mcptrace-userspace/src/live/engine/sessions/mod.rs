@@ -1,61 +1,68 @@
-//! Groups items into sessions, decides which sessions are MCP, and writes their records.
+//! The last stage: groups items into sessions, decides which sessions are MCP, and writes their records.
+//!
+//! The grouping may be unsure, but it never drops or doubles a message of a session that is MCP.
 
-mod pipes;
+mod auth;
+mod draft;
+mod forwards;
+mod held;
+mod identity;
+mod lines;
+mod pairing;
+mod roster;
 mod session;
+mod table;
 mod web;
 
-use std::collections::BTreeSet;
 use std::io;
 
-use foldhash::HashMap;
-
-use self::session::Session;
-use super::connections::{Connections, Place};
+use self::draft::Lane;
+use self::forwards::Forwards;
+use self::lines::{Desk, Lines};
+use self::roster::Roster;
+use self::session::Pen;
+use self::table::Table;
+use self::web::Web;
+use super::ids::ConnectionId;
+use super::item::Item;
 use super::link::Link;
-use super::outbox::Item;
-use super::processes::Processes;
-use crate::evidence::{Gap, GapReason, Record, Sink};
+use super::relays::{Relays, Split};
+use crate::evidence::{Process, Sink, Time};
+use crate::protocol::Two;
 
-pub type Key = u64;
-
-/// How many of the latest sessions a stream or a request with no name is compared with.
-const CANDIDATES: usize = 256;
-
-pub struct Context<'a> {
-    pub connections: &'a mut Connections,
-    pub processes: &'a mut Processes,
-    pub sink: &'a mut dyn Sink,
-}
-
-#[derive(Default)]
 pub struct Sessions {
-    all: HashMap<Key, Session>,
-    last_key: Key,
-    /// How many sessions have been shown to be MCP, which numbers them.
-    named: u64,
-    /// The stdio sessions that have only one of their two links.
-    halves: BTreeSet<Key>,
-    /// The standard outputs that have carried only noise, and have no session yet.
-    noisy: BTreeSet<Place>,
-    web: web::Web,
-    /// The weight of all that waits to be shown to be MCP, and its bound.
-    held: usize,
-    budget: usize,
-    /// JSON-RPC messages of sessions that never showed themselves to be MCP.
-    undecided: u64,
+    table: Table,
+    lines: Lines,
+    web: Web,
+    forwards: Forwards,
+    pub roster: Roster,
 }
 
 impl Sessions {
-    pub fn new(budget: usize) -> Self {
-        Self { budget, ..Self::default() }
+    /// `budget` bounds the memory of what is not yet known to be MCP. `all`: the whole host is traced.
+    pub fn new(budget: usize, all: bool) -> Self {
+        let (lines, web, forwards) = Default::default();
+        Self { table: Table::new(budget, !all), lines, web, forwards, roster: Roster::new(all) }
     }
 
-    pub fn is_proven(&self, key: Option<Key>) -> bool {
-        key.and_then(|key| self.all.get(&key)).is_some_and(Session::is_proven)
+    /// `reached` is the link that relays have carried the item to.
+    pub fn take(
+        &mut self,
+        item: Item,
+        reached: &Link,
+        relays: &Relays,
+        sink: &mut dyn Sink,
+    ) -> io::Result<()> {
+        let pen = &mut Pen { roster: &mut self.roster, forwards: &mut self.forwards, sink };
+        if item.link.is_http() {
+            self.web.take(item, &mut self.table, pen)
+        } else {
+            self.lines.take(item, reached, &mut Desk { table: &mut self.table, relays, pen })
+        }
     }
 
     /// Whether an item is a reply whose request has not been seen.
-    pub fn is_unasked_reply(&self, item: &Item, connections: &Connections) -> bool {
+    pub fn is_unasked_reply(&self, item: &Item, relays: &Relays) -> bool {
         let Some(id) = item
             .message()
             .filter(|message| message.kind.is_reply())
@@ -63,118 +70,46 @@ impl Sessions {
         else {
             return false;
         };
-        let key = match &item.exchange {
-            Some(exchange) => exchange.borrow().session,
-            None => connections.link(connections.source(item.link)).and_then(|link| link.session),
+        let awaits = |key| {
+            self.table
+                .get(key)
+                .is_some_and(|session| Lane::BOTH.into_iter().any(|lane| session.awaits(lane, id)))
         };
-        let session = key.and_then(|key| self.all.get(&key));
-        !session.is_some_and(|session| session.awaits(0, id) || session.awaits(1, id))
-    }
-
-    pub fn take(&mut self, item: Item, context: &mut Context) -> io::Result<()> {
-        if context.connections.get(item.link.connection).is_some_and(|connection| connection.http) {
-            self.take_http(item, context)
-        } else {
-            self.take_line(item, context)
+        match &item.exchange {
+            Some(exchange) => {
+                let exchange = exchange.borrow();
+                !exchange
+                    .filing
+                    .session
+                    .or_else(|| self.web.last_carried(&item.link))
+                    .is_some_and(awaits)
+            }
+            None => !self.lines.sessions_for(&relays.first(&item.link)).any(awaits),
         }
     }
 
-    /// Has each session's record written again before its next one, for a new file.
-    pub fn restate(&mut self) {
-        self.all.values_mut().for_each(Session::restate);
+    pub fn split(&mut self, split: &Split) {
+        self.lines.split(split, &mut self.table);
     }
 
-    fn create(&mut self, session: Session) -> Key {
-        self.last_key += 1;
-        self.all.insert(self.last_key, session);
-        self.last_key
+    /// Has each session's record written again, for a new file. Gives the processes that the file must begin with.
+    pub fn begin_file(&mut self, time: Time) -> Vec<Process> {
+        self.table.restate_all();
+        self.roster.present(time)
     }
 
-    /// Writes an item of a session, or holds it until the session is known to be MCP.
-    fn deliver(
+    pub fn retire(
         &mut self,
-        key: Key,
-        item: Item,
-        proves: bool,
-        context: &mut Context,
+        connection: ConnectionId,
+        now: Time,
+        sink: &mut dyn Sink,
     ) -> io::Result<()> {
-        let Some(session) = self.all.get_mut(&key) else { return Ok(()) };
-        if let Some(message) = item.message() {
-            session.learn(session.way(&item, context.connections), message);
-        }
-        if session.is_proven() {
-            return session.write(item, context);
-        }
-        if !proves {
-            if let Some(item) = pass_gap(item, context.sink)? {
-                session.held.push(item, &mut self.held, self.budget);
-            }
-            return Ok(());
-        }
-        self.named += 1;
-        session.record.session = format!("s{}", self.named).into();
-        if session.held.dropped > 0 {
-            session.write(
-                Item::new(item.link, item.time, dropped_gap(session.held.dropped)),
-                context,
-            )?;
-        }
-        while let Some(earlier) = session.held.pop(&mut self.held) {
-            session.write(earlier, context)?;
-        }
-        session.write(item, context)
-    }
-
-    /// Lets go of what belonged to a connection that has been forgotten.
-    pub fn retire(&mut self, connection: u64, links: [Link; 2], connections: &Connections) {
-        for (side, link) in links.into_iter().enumerate() {
-            self.noisy.remove(&Place { connection, side });
-            link.held.discard(&mut self.held);
-            let gone = |session: &Session| {
-                session.links.iter().flatten().all(|link| connections.link(*link).is_none())
-            };
-            if let Some(key) = link.session.filter(|key| self.all.get(key).is_some_and(gone)) {
-                self.remove(key);
-            }
-        }
-    }
-
-    fn remove(&mut self, key: Key) {
-        self.halves.remove(&key);
-        if let Some(session) = self.all.remove(&key) {
-            self.web.forget(&session);
-            self.undecided += session.held.discard(&mut self.held);
-        }
+        self.web.retire(connection);
+        self.lines.retire(connection, now, &mut self.table, sink)
     }
 
     /// Counts the messages that were left out because nothing showed them to be MCP.
-    pub fn finish(mut self) -> u64 {
-        let keys: Vec<_> = self.all.keys().copied().collect();
-        keys.into_iter().for_each(|key| self.remove(key));
-        self.undecided
+    pub fn finish(self, now: Time, sink: &mut dyn Sink) -> io::Result<u64> {
+        self.table.finish(now, sink)
     }
-}
-
-/// Writes a gap that may hide the very bytes that would have shown MCP. Gives any other item back.
-fn pass_gap(mut item: Item, sink: &mut dyn Sink) -> io::Result<Option<Item>> {
-    let time = Some(item.time);
-    match item.record_mut() {
-        Some(Record::Gap(gap))
-            if !matches!(
-                gap.reason,
-                GapReason::Splice
-                    | GapReason::OutputNotPiped
-                    | GapReason::HpackUnknown
-                    | GapReason::UnknownEncoding
-            ) =>
-        {
-            sink.put(Gap { time, ..std::mem::take(gap) }.into()).map(|()| None)
-        }
-        _ => Ok(Some(item)),
-    }
-}
-
-fn dropped_gap(bytes: u64) -> Gap {
-    let detail = "a stream said more before its first MCP message than is held for one that may be something else";
-    Gap { bytes: Some(bytes), ..Gap::new(GapReason::HeldLimit, detail) }
 }

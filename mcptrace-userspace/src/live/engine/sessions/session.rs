@@ -2,51 +2,72 @@
 
 use std::hash::BuildHasher;
 use std::io;
+use std::net::SocketAddr;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
-use super::Context;
-use super::web::Identity;
-use crate::evidence::{self, Direction, End, Gap, GapReason, Message, Missing, Record, Transport};
-use crate::live::engine::connections::{Connections, Place};
-use crate::live::engine::held::Held;
-use crate::live::engine::outbox::{Body, Item};
-use crate::live::engine::processes::Processes;
-use crate::live::event::{READ, WRITE};
-use crate::protocol::{Fault, Id, Kind, json, mcp};
+use super::draft::{Draft, Lane};
+use super::forwards::Forwards;
+use super::held::Held;
+use super::roster::Roster;
+use crate::evidence::{
+    self, Direction, End, Gap, GapReason, Message, Missing, Record, Role, Sink, Time, Transport,
+    names,
+};
+use crate::live::engine::ids::Party;
+use crate::protocol::{Access, Fault, Id, Kind, Pair, Two, json, mcp};
 
 /// Past this many unanswered requests, they are forgotten here; that only makes their replies wait a moment.
 const MAX_OPEN: usize = 1 << 16;
 const MAX_NAME: usize = 256;
 
-/// A session has two *ways*, 0 and 1, because which of them leads to the server may be learnt late.
+/// Where a session's records go.
+pub struct Pen<'a> {
+    pub roster: &'a mut Roster,
+    pub forwards: &'a mut Forwards,
+    pub sink: &'a mut dyn Sink,
+}
+
 #[derive(Default)]
 pub struct Session {
     /// Its name is empty until it is known to be MCP.
     pub record: evidence::Session,
     /// Whether `record` has changed since it was written.
     changed: bool,
-    /// The link of each way, on the line transports.
-    pub links: [Option<Place>; 2],
-    /// The process that sends each way.
-    pub pids: [Option<u32>; 2],
-    /// What tells that process from a later one with its pid.
-    serials: [Option<u64>; 2],
-    pub addresses: [Option<String>; 2],
-    /// The way to the server.
-    pub upward: Option<usize>,
-    open: HashSet<u64>,
+    /// The process that sends on each lane.
+    parties: Pair<Lane, Option<(Party, Basis)>>,
+    pub addresses: Pair<Lane, Option<SocketAddr>>,
+    /// The lane to the server.
+    pub upward: Option<Lane>,
+    /// The unanswered requests, with the processes that got them.
+    open: HashMap<u64, Option<Party>>,
     /// Whether a request has had a result.
     pub established: bool,
     /// Whether a gap already says that it was joined in the middle of something.
     joined_late: bool,
     pub held: Held,
-    pub web: Option<Identity>,
 }
 
-pub fn fingerprint(way: usize, id: &Id) -> u64 {
-    FixedState::default().hash_one((way, id.is_string(), id))
+/// Why a process is taken for one end of a session, the weakest reason first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Basis {
+    /// It has gone, and any other may take its place.
+    Departed,
+    /// `/proc` shows it holding a link.
+    Holds,
+    Writes,
+    /// This counts most: a shell script reads for itself, and has other programs write.
+    Reads,
+}
+
+pub fn fingerprint(lane: Lane, id: &Id) -> u64 {
+    FixedState::default().hash_one((lane, id.is_string(), id))
+}
+
+/// Whether a client sends this message first.
+pub fn opens(message: &Message) -> bool {
+    matches!(message.method.as_deref(), Some("initialize" | "server/discover"))
 }
 
 impl Session {
@@ -59,39 +80,48 @@ impl Session {
         !self.record.session.is_empty()
     }
 
-    /// Whether a request that went this way is unanswered.
-    pub fn awaits(&self, way: usize, id: &Id) -> bool {
-        self.open.contains(&fingerprint(way, id))
+    /// Whether a request that went on this lane is unanswered.
+    pub fn awaits(&self, lane: Lane, id: &Id) -> bool {
+        self.open.contains_key(&fingerprint(lane, id))
     }
 
-    pub fn settle(&mut self, way: usize, id: &Id) {
-        self.open.remove(&fingerprint(way, id));
-    }
-
-    /// The way that an item went. Over HTTP, way 0 is the requests'.
-    pub fn way(&self, item: &Item, connections: &Connections) -> usize {
-        if self.web.is_none() {
-            return usize::from(self.links[0] != Some(connections.source(item.link)));
+    pub fn settle(&mut self, lane: Lane, id: &Id, forwards: &mut Forwards) {
+        if let Some(receiver) = self.open.remove(&fingerprint(lane, id)) {
+            forwards.settle(&self.record.session, id, receiver);
         }
-        let client = item.exchange.as_ref().and_then(|exchange| exchange.borrow().client);
-        usize::from(client != Some(item.link.side))
     }
 
-    pub fn direction(&self, way: usize) -> Option<Direction> {
+    pub fn direction(&self, lane: Lane) -> Option<Direction> {
         self.upward
-            .map(|upward| if upward == way { Direction::ToServer } else { Direction::ToClient })
+            .map(|upward| if upward == lane { Direction::ToServer } else { Direction::ToClient })
     }
 
-    pub fn set_pid(&mut self, way: usize, pid: Option<u32>, processes: &Processes) {
-        if let Some(new) = pid.filter(|_| self.pids[way] != pid) {
-            (self.pids[way], self.serials[way], self.changed) = (pid, processes.serial(new), true);
+    /// The role of the end that sends on a lane.
+    pub fn role(&self, lane: Lane) -> Option<Role> {
+        self.upward.map(|upward| if upward == lane { Role::Client } else { Role::Server })
+    }
+
+    /// The process that sends on a lane.
+    pub fn party(&self, lane: Lane) -> Option<Party> {
+        self.parties[lane].map(|(party, _)| party)
+    }
+
+    /// Takes a process for the sender of a lane, unless another has as good a claim.
+    pub fn propose(&mut self, lane: Lane, party: Option<Party>, basis: Basis) {
+        if let Some(party) =
+            party.filter(|_| self.parties[lane].is_none_or(|(_, known)| basis > known))
+        {
+            self.appoint(lane, party, basis);
         }
     }
 
-    /// Whether the pid of a way's sender has passed to another process.
-    pub fn is_replaced(&self, way: usize, processes: &Processes) -> bool {
-        let now = self.pids[way].and_then(|pid| processes.serial(pid));
-        now.zip(self.serials[way]).is_some_and(|(now, then)| now != then)
+    pub fn appoint(&mut self, lane: Lane, party: Party, basis: Basis) {
+        self.changed |= self.party(lane).is_none_or(|known| known.pid != party.pid);
+        self.parties[lane] = Some((party, basis));
+    }
+
+    pub fn forget_party(&mut self, lane: Lane) {
+        (self.parties[lane], self.changed) = (None, true);
     }
 
     /// Has its record written again before its next one.
@@ -100,12 +130,14 @@ impl Session {
     }
 
     /// Takes in what a message says of the session.
-    pub fn learn(&mut self, way: usize, message: &Message) {
+    pub fn learn(&mut self, draft: &Draft, forwards: &mut Forwards) {
+        let (lane, Some(message)) = (draft.lane, draft.message()) else { return };
         let (bytes, method) = (message.bytes(), message.method.as_deref());
         if self.upward.is_none()
             && let Some(direction) = method.and_then(mcp::direction_of)
         {
-            self.upward = Some(if direction == Direction::ToServer { way } else { 1 - way });
+            self.upward =
+                Some(if direction == Direction::ToServer { lane } else { lane.opposite() });
             self.changed = true;
         }
         match (&message.kind, &message.id) {
@@ -113,9 +145,9 @@ impl Session {
                 if self.open.len() >= MAX_OPEN {
                     self.open.clear();
                 }
-                self.open.insert(fingerprint(way, id));
+                self.open.insert(fingerprint(lane, id), draft.parties[Access::Read]);
             }
-            (_, Some(id)) => self.settle(1 - way, id),
+            (_, Some(id)) => self.settle(lane.opposite(), id, forwards),
             _ => {}
         }
         // Names come with the first messages. Looking in every one would cost a second scan of each.
@@ -151,47 +183,42 @@ impl Session {
         }
     }
 
-    /// Writes a record of the session, after the session's own if that has changed.
-    pub fn put(
-        &mut self,
-        record: Record,
-        time: evidence::Time,
-        context: &mut Context,
-    ) -> io::Result<()> {
-        if std::mem::take(&mut self.changed) {
-            for pid in self.pids.iter().flatten() {
-                context.processes.mention(*pid, context.sink)?;
-            }
-            let ends = self.upward.map(|upward| {
-                [(upward, &mut self.record.client), (1 - upward, &mut self.record.server)]
-            });
-            for (way, end) in ends.into_iter().flatten() {
-                let (pid, address) = (self.pids[way], self.addresses[way].clone());
-                let comm =
-                    pid.and_then(|pid| context.processes.comm(pid).cloned()).or(end.comm.take());
-                *end = End { pid, comm, address, ..std::mem::take(end) };
-            }
-            self.record.time = Some(time);
-            context.sink.put(self.record.clone().into())?;
+    /// Writes the session's own record, if that has changed.
+    pub fn state(&mut self, time: Time, pen: &mut Pen) -> io::Result<()> {
+        if !self.is_proven() || !std::mem::take(&mut self.changed) {
+            return Ok(());
         }
-        context.sink.put(record)
+        for lane in Lane::BOTH {
+            let pid = self.party(lane).map(|party| party.pid);
+            pid.into_iter().try_for_each(|pid| pen.roster.mention(pid, pen.sink))?;
+            let end = match self.role(lane) {
+                Some(Role::Client) => &mut self.record.client,
+                Some(_) => &mut self.record.server,
+                None => continue,
+            };
+            if let Some(process) = pid.and_then(|pid| pen.roster.get(pid)) {
+                (end.comm, end.program) =
+                    (Some(process.comm.clone()), names::program(&process.cmdline));
+            }
+            let address = self.addresses[lane].map(|address| address.to_string());
+            *end = End { pid, address, ..std::mem::take(end) };
+        }
+        self.record.time = Some(time);
+        pen.sink.put(self.record.clone().into())
     }
 
-    pub fn write(&mut self, item: Item, context: &mut Context) -> io::Result<()> {
-        let way = self.way(&item, context.connections);
-        let known = |link, way: usize| context.connections.link(link)?.pids[way];
-        let sender = item.pids[WRITE].or_else(|| known(item.link, WRITE)).or(self.pids[way]);
-        let receiver = item.pids[READ].or_else(|| known(item.reached, READ)).or(self.pids[1 - way]);
+    pub fn write(&mut self, mut draft: Draft, pen: &mut Pen) -> io::Result<()> {
+        let (lane, parties) = (draft.lane, draft.parties);
+        let sender = parties[Access::Write].or(self.party(lane)).map(|party| party.pid);
+        let receiver = parties[Access::Read].or(self.party(lane.opposite())).map(|party| party.pid);
         let (time, session, direction) =
-            (Some(item.time), Some(self.record.session.clone()), self.direction(way));
-        let Body::Record(mut record) = item.body else { return Ok(()) };
-        match &mut *record {
+            (Some(draft.time), Some(self.record.session.clone()), self.direction(lane));
+        match &mut *draft.record {
             Record::Message(message) => {
                 (message.time, message.session, message.direction) = (time, session, direction);
                 (message.sender, message.receiver) = (sender, receiver);
                 (message.transport, message.tls) =
                     (self.record.transport.clone(), Some(self.record.tls));
-                message.exchange = item.exchange.and_then(|exchange| exchange.borrow().number);
                 // With no revision known, a batch cannot be called a fault.
                 if self
                     .record
@@ -201,68 +228,59 @@ impl Session {
                 {
                     message.faults.retain(|fault| *fault != Fault::Batch);
                 }
-                for pid in &message.hops {
-                    context.processes.mention(*pid, context.sink)?;
+                // One that was held until the session proved to be MCP may have been answered since.
+                if message.kind == Kind::Request
+                    && message.id.as_ref().is_some_and(|id| self.awaits(lane, id))
+                {
+                    let (sender, receiver) = (parties[Access::Write], parties[Access::Read]);
+                    message.forwards = pen
+                        .forwards
+                        .request(&self.record.session, message, sender, receiver)
+                        .map(Box::new);
                 }
+                message.hops.iter().try_for_each(|pid| pen.roster.mention(*pid, pen.sink))?;
             }
             Record::Noise(noise) => {
                 (noise.time, noise.session, noise.sender, noise.direction) =
                     (time, session, sender, direction)
             }
             Record::Fragment(fragment) => {
-                let lossy = context
-                    .connections
-                    .link(item.link)
-                    .is_some_and(|link| link.reported > 0 || link.loss.is_some());
                 if fragment.missing == Some(Missing::Head)
-                    && !lossy
+                    && !draft.lossy
                     && !std::mem::replace(&mut self.joined_late, true)
                 {
-                    let gap = Gap::new(
-                        GapReason::MidMessage,
-                        "the capture began, or resumed, in the middle of a message",
-                    );
-                    self.put(
-                        Gap { time, session: session.clone(), pid: sender, ..gap }.into(),
-                        item.time,
-                        context,
-                    )?;
+                    let detail = "the capture began, or resumed, in the middle of a message";
+                    let gap = Gap {
+                        time,
+                        session: session.clone(),
+                        pid: sender,
+                        ..Gap::new(GapReason::MidMessage, detail)
+                    };
+                    self.state(draft.time, pen)?;
+                    pen.sink.put(gap.into())?;
                 }
                 (fragment.time, fragment.session, fragment.sender, fragment.direction) =
                     (time, session, sender, direction);
             }
-            Record::Gap(gap)
-                if gap.reason == GapReason::HpackUnknown
-                    && std::mem::replace(&mut self.joined_late, true) =>
-            {
-                return Ok(());
+            Record::Gap(gap) => {
+                let is_moot = match gap.reason {
+                    GapReason::HpackUnknown => std::mem::replace(&mut self.joined_late, true),
+                    // The last program of a pipeline reads replies, and owes none.
+                    GapReason::OutputNotPiped => direction == Some(Direction::ToClient),
+                    _ => false,
+                };
+                if is_moot {
+                    return Ok(());
+                }
+                (gap.time, gap.session) = (time, session);
             }
-            // The last program of a pipeline reads replies, and owes none.
-            Record::Gap(gap)
-                if gap.reason == GapReason::OutputNotPiped
-                    && direction == Some(Direction::ToClient) =>
-            {
-                return Ok(());
-            }
-            Record::Gap(gap) => (gap.time, gap.session) = (time, session),
             Record::Http(http) => (http.time, http.session) = (time, session),
+            Record::HttpError(error) => (error.time, error.session) = (time, session),
+            Record::Endpoint(endpoint) => (endpoint.time, endpoint.session) = (time, session),
             Record::Close(close) => (close.time, close.session) = (time, session),
             _ => {}
         }
-        self.put(*record, item.time, context)
+        self.state(draft.time, pen)?;
+        pen.sink.put(*draft.record)
     }
-}
-
-/// Whether a message shows that its session is MCP. One in the middle of a line may be a log's quotation.
-pub fn proves(item: &Item) -> bool {
-    item.message().is_some_and(|message| {
-        let method =
-            message.method.as_deref().filter(|_| !message.faults.contains(&Fault::NoiseBefore));
-        method.is_some_and(|method| mcp::proves_mcp(method, message.bytes()))
-    })
-}
-
-/// Whether a client sends this message first.
-pub fn opens(message: &Message) -> bool {
-    matches!(message.method.as_deref(), Some("initialize" | "server/discover"))
 }

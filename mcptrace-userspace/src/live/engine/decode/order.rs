@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::live::engine::ids::Party;
 use crate::live::event::Chunk;
 
 /// Chunks of concurrent calls can overtake each other by about one call; past this, waiting is given up.
@@ -11,11 +12,9 @@ const MAX_EARLY: u64 = 8 << 20;
 pub struct Order {
     /// The position after the last chunk that was passed on.
     next: Option<u64>,
-    /// The bytes passed on, holes included.
-    pub passed: u64,
     /// The part of the kernel's count of lost bytes that holes have explained.
-    pub explained: u64,
-    early: BTreeMap<u64, Chunk<'static>>,
+    explained: u64,
+    early: BTreeMap<u64, (Party, Chunk<'static>)>,
     early_bytes: u64,
 }
 
@@ -31,32 +30,35 @@ impl Order {
         let end = position + length;
         self.next = self.next.map(|next| if position == 0 { end } else { next.max(end) });
         self.explained += hole;
-        self.passed += hole + length;
     }
 
     /// Gives the chunk back with the size of the hole before it, unless it must wait.
-    pub fn admit<'a>(&mut self, chunk: Chunk<'a>) -> Option<(u64, Chunk<'a>)> {
+    pub fn admit<'a>(&mut self, party: Party, chunk: Chunk<'a>) -> Option<(u64, Chunk<'a>)> {
         let Some(hole) = self.hole(chunk.position, chunk.lost) else {
             self.early_bytes += chunk.length();
-            self.early.insert(chunk.position, chunk.into_owned());
+            self.early.insert(chunk.position, (party, chunk.into_owned()));
             return None;
         };
         self.pass(chunk.position, chunk.length(), hole);
         Some((hole, chunk))
     }
 
+    pub fn has_early(&self) -> bool {
+        !self.early.is_empty()
+    }
+
     /// A waiting chunk whose turn has come. `impatient` takes what is missing before it as lost.
-    pub fn due(&mut self, impatient: bool) -> Option<(u64, Chunk<'static>)> {
+    pub fn due(&mut self, impatient: bool) -> Option<(u64, Party, Chunk<'static>)> {
         let (position, lost) =
-            self.early.first_key_value().map(|(position, chunk)| (*position, chunk.lost))?;
+            self.early.first_key_value().map(|(position, (_, chunk))| (*position, chunk.lost))?;
         let hole = self.hole(
             position,
             if impatient || self.early_bytes > MAX_EARLY { u64::MAX } else { lost },
         )?;
-        let chunk = self.early.remove(&position)?;
+        let (party, chunk) = self.early.remove(&position)?;
         self.early_bytes -= chunk.length();
         self.pass(position, chunk.length(), hole);
-        Some((hole, chunk))
+        Some((hole, party, chunk))
     }
 
     /// The stream had reached `position`: gives the bytes at its end that were lost.
