@@ -25,6 +25,8 @@ pub struct Wire {
     protocol: Protocol,
     /// Whether the protocol is settled. A socket is read as lines until a call shows HTTP, or a line is a message.
     settled: bool,
+    /// Whether bytes were lost before that. A message may then be the body of an exchange whose head was among them.
+    blind: bool,
     /// The first bytes of a call, while they are too few to tell the protocol or the place in it.
     doubt: Pair<Access, Vec<u8>>,
     limits: Limits,
@@ -42,7 +44,7 @@ impl Wire {
     pub fn new(socket: bool, start: Start, limits: Limits) -> Self {
         let protocol =
             Protocol::Lines(Pair::from_fn(|_| Framer::new(Mode::Lines, start, limits)).into());
-        Self { protocol, settled: !socket, doubt: Default::default(), limits }
+        Self { protocol, settled: !socket, blind: false, doubt: Default::default(), limits }
     }
 
     pub fn is_http(&self) -> bool {
@@ -122,7 +124,8 @@ impl Wire {
             Protocol::Http2(decoder) => decoder.push(access, bytes, call_start, &mut http(out)),
         }
         let clean = |piece: &Piece| matches!(piece, Piece::Line(Frame::Message { faults, .. }, _) if faults.is_empty());
-        self.settled = self.settled || out[before..].iter().any(|(_, piece)| clean(piece));
+        self.settled =
+            self.settled || !self.blind && out[before..].iter().any(|(_, piece)| clean(piece));
     }
 
     /// What the line framers hold is the body of an exchange whose head came before the attach.
@@ -164,6 +167,7 @@ impl Wire {
 
     /// This many bytes of a direction were not seen; `u64::MAX` where the capture ends.
     pub fn lose(&mut self, access: Access, bytes: u64, out: &mut Pieces) {
+        self.blind |= !self.settled;
         self.release_doubt(access, out);
         match &mut self.protocol {
             Protocol::Lines(framers) => framers[access].cut(&mut lines(access, out)),

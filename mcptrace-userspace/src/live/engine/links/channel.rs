@@ -72,6 +72,10 @@ impl Channel {
             }
             return None;
         }
+        if self.link.is_http() {
+            // HTTP's frames have no positions: their exchanges keep them apart.
+            self.matcher.forget_holes();
+        }
         if let Some(ticket) = self.matcher.partner(access, mark) {
             queue.item_mut(ticket).into_iter().for_each(|item| add_sighting(item, seen));
             return Some(ticket);
@@ -113,11 +117,7 @@ impl Channel {
 
     pub fn loss(&mut self, seen: &Seen, why: Unseen, length: u64, queue: &mut Queue) {
         self.link.facts_mut().lossy = true;
-        let positions = self.account.lost(seen.access, why, length);
-        // HTTP's frames have no positions: their exchanges keep them apart.
-        if !self.link.is_http() {
-            self.matcher.miss(seen.access, positions);
-        }
+        self.matcher.miss(seen.access, self.account.lost(seen.access, why, length));
         self.defer(seen, length, queue);
     }
 

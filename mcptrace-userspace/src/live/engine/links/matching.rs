@@ -89,6 +89,10 @@ impl Matcher {
         holes.drain(..holes.len().saturating_sub(MAX_HOLES));
     }
 
+    pub fn forget_holes(&mut self) {
+        self.holes.values_mut().for_each(VecDeque::clear);
+    }
+
     /// How many of these bytes of noise, at their end, the other side has not already shown.
     pub fn fresh_noise(&mut self, access: Access, length: usize) -> usize {
         self.noise[access] += length as u64;

@@ -107,7 +107,13 @@ impl Parties {
         running: &Running,
         queue: &mut Queue,
     ) -> bool {
-        let Some((departed, ticket)) = self.departed[access].take() else { return true };
+        let Some((departed, ticket)) = self.departed[access].take() else {
+            // An heir that never used the link has gone unnoticed.
+            let is_gone = |party: Party| {
+                party.is_traced() && !running.is_running(&party) && !caller.party.is_related(&party)
+            };
+            return !link.party(access).is_some_and(is_gone);
+        };
         // Each command of a shell script inherits the script's standard streams.
         let is_far_end =
             |pid: &u32| link.party(access.opposite()).is_some_and(|far| far.pid == *pid);

@@ -129,18 +129,16 @@ impl Forwarder {
         if let Some(passed) = passed.filter(|_| self.standing != Standing::End) {
             return passed;
         }
-        let is_lossy = self.inputs.iter().any(|input| input.link.facts().lossy);
-        let is_late = !self.born && self.routes.is_empty() && self.inputs.is_empty();
-        self.unexplained += u32::from(known.is_none());
-        // Any other process that is in doubt is an end, which loses nothing.
+        // A filter may have read it before the capture began, or in bytes that were lost. Any other process that is
+        // in doubt is an end, which loses nothing.
+        let is_unseen = self.inputs.first().map_or(!self.born, |input| input.link.facts().lossy);
         let may_be_filter = self.routes.is_empty()
             && self.inputs.len() <= 1
             && sighting.link.facts().output == Output::Standard;
-        let is_excused = match known {
-            Some(_) => is_lossy,
-            None => may_be_filter && (is_lossy || is_late) && self.unexplained <= MAX_UNEXPLAINED,
-        };
-        if self.standing == Standing::End || is_excused {
+        self.unexplained += 1;
+        if self.standing == Standing::End
+            || may_be_filter && is_unseen && self.unexplained <= MAX_UNEXPLAINED
+        {
             return (Origin::Own, None);
         }
         // A filter may add to what it passes on, as long as it does not answer.
@@ -179,8 +177,9 @@ impl Forwarder {
                 .iter()
                 .position(fits)
                 .filter(|_| !is_echo && (is_filter || !is_taken(input)))?;
-            let is_whole = self.born && !is_filter;
-            (at == 0 || !is_whole).then(|| Route {
+            // Anything but a filter must have passed on all that both links have carried.
+            let is_whole = at == 0 && to.facts().messages.values().all(|count| *count <= 1);
+            (is_whole || is_filter).then(|| Route {
                 from: input.link.clone(),
                 to: to.clone(),
                 is_tap: is_taken(input),
@@ -219,9 +218,9 @@ impl Forwarder {
         let (origin, (at, read)) = match unforwarded().find(|(_, read)| read.hash == sighting.hash)
         {
             // To leave a message out is to change the stream.
-            Some(found) if found.0 == start || is_filter || is_lossy => (Origin::Copy, found),
+            Some(found) if found.0 == start || is_filter => (Origin::Copy, found),
             Some(_) => return None,
-            None if is_lossy => {
+            None if is_lossy && is_filter => {
                 // Where sightings are lost, the others can come out of turn.
                 let mut earlier = input.recent.iter().enumerate().rev();
                 (Origin::Copy, earlier.find(|(_, read)| read.hash == sighting.hash)?)

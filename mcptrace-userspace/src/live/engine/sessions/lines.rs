@@ -15,7 +15,7 @@ use super::session::{Basis, Pen, Session, opens};
 use super::table::{Table, pass_gap};
 use crate::evidence::{Close, GapReason, Message, Record, Sink, Time, Transport};
 use crate::live::engine::ids::{ConnectionId, EndId, SessionKey};
-use crate::live::engine::item::{Body, Item, Origin};
+use crate::live::engine::item::{Body, Item};
 use crate::live::engine::link::{Link, Output};
 use crate::live::engine::relays::{Relays, Split};
 use crate::protocol::{Access, Kind, Pair, Two};
@@ -128,7 +128,7 @@ impl Lines {
         };
         let Some(record) = record else { return Ok(()) };
         let (draft, was_proven) = (Draft::new(&item, reached, lane, record), session.is_proven());
-        if item.origin == Origin::Rewritten && !item.link.is(&first) {
+        if draft.message().is_some() && !item.link.is(&first) {
             return self.deliver_rewritten(key, &item.link, draft, desk);
         }
         self.deliver(key, &item.link, draft, desk)?;
@@ -149,7 +149,9 @@ impl Lines {
             return Ok(());
         };
         let differs = |access, lane| {
-            item.seen_by[access].zip(session.party(lane)).is_some_and(|(a, b)| !a.is(&b))
+            item.seen_by[access]
+                .zip(session.party(lane))
+                .is_some_and(|(a, b)| !a.is(&b) && !a.descends_from(&b))
         };
         let (sender, receiver) =
             (differs(Access::Write, lane), differs(Access::Read, lane.opposite()));
@@ -327,7 +329,7 @@ impl Lines {
         desk.table.deliver(key, draft, false, desk.pen)
     }
 
-    /// What a filter rewrote has a session of its own, so that the session which it filters has each message once.
+    /// What a filter changed or added has a session of its own, so that the session which it filters has each message once.
     fn deliver_rewritten(
         &mut self,
         filtered: SessionKey,

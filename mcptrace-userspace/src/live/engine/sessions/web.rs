@@ -16,7 +16,7 @@ use crate::live::engine::ids::{ConnectionId, SessionKey, Side};
 use crate::live::engine::item::{Body, Exchange, Item};
 use crate::live::engine::link::Link;
 use crate::protocol::http::{Head, public_url};
-use crate::protocol::{Access, Two, mcp};
+use crate::protocol::{Access, Fault, Two, mcp};
 
 #[derive(Default)]
 pub struct Web {
@@ -37,6 +37,16 @@ impl Web {
     }
 
     pub fn take(&mut self, mut item: Item, table: &mut Table, pen: &mut Pen) -> io::Result<()> {
+        // A side that lost the start of the connection reads its heads as lines, until the next begins.
+        let is_line = item.exchange.is_none() && item.link.facts().lossy;
+        if is_line && matches!(item.record(), Some(Record::Noise(_))) {
+            return Ok(());
+        }
+        if item.link.facts().lossy
+            && let Some(Record::Message(message)) = item.record_mut()
+        {
+            message.faults.retain(|fault| *fault != Fault::ContentLength);
+        }
         let shared = item.exchange.take().unwrap_or_default();
         let exchange = &mut *shared.borrow_mut();
         let (link, last) = (item.link.clone(), self.last_carried(&item.link));

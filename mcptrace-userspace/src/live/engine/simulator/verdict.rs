@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use super::network::Truth;
-use crate::analysis::findings::{self, Level};
+use crate::analysis::findings::{self, Level, Rule};
 use crate::analysis::inputs::Input;
 use crate::analysis::secrets::Masker;
 use crate::evidence::{Header, Record, SessionId, Source, Tally, Targets};
@@ -50,9 +50,12 @@ pub fn judge(records: &[Record], truth: &Truth) -> Result<()> {
         "the number of sessions is wrong, as it should be {least} to {most} and is {count}"
     );
 
-    // After a loss a finding may be a candidate, but never a fact.
+    // After a loss a finding may be a candidate, but never a fact. A proxy that pauses does hold its stream.
     let findings = check(records)?;
-    let wrong = findings.iter().find(|finding| gaps == 0 || finding.confidence == Level::High);
+    let wrong = findings
+        .iter()
+        .filter(|finding| finding.rule != Rule::StreamHeld)
+        .find(|finding| gaps == 0 || finding.confidence == Level::High);
     ensure!(
         wrong.is_none(),
         "a healthy session has a finding: {}",
