@@ -10,7 +10,7 @@ use mcptrace_common::{Ended, Head, flag, kind};
 use crate::arch::{Syscall, call};
 use crate::copy::{self, Cursor, MESSAGE_IOVECS, Source};
 use crate::events::{self, report};
-use crate::kernel::{Result, offset, read, read_user};
+use crate::kernel::{Result, loaded, offset, read, read_user};
 use crate::{process, streams, unpiped};
 
 const EPIPE: i64 = -32;
@@ -40,7 +40,8 @@ fn try_exit(pid: u32, result: i64) -> Result {
         return Ok(());
     }
     let [fd, data, third, fourth, fifth, _] = syscall.arguments();
-    let (number, fd, moved) = (syscall.number(), fd as i32, result as u64);
+    let moved = if result < 0 { third.min(MAX_UNDELIVERED) } else { result as u64 };
+    let (number, fd) = (syscall.number(), fd as i32);
     let vector = |iovec| Source { iovec, remaining: moved, ..Source::default() };
     let (source, options) = match number {
         call::READ | call::WRITE if third != 0 => (Source::buffer(data, moved), 0),
@@ -90,18 +91,17 @@ fn try_exit(pid: u32, result: i64) -> Result {
             return Ok(());
         }
         cursor.head.flags |= flag::UNDELIVERED;
-        cursor.source = Source::buffer(data, third.min(MAX_UNDELIVERED));
     }
     let Some(stream) = streams::find(&cursor.head)? else {
-        unpiped::sample(&cursor.head, cursor.source.start(), cursor.source.remaining);
+        unpiped::sample(&cursor);
         return Ok(());
     };
     // Only the first failure is copied: a buffered writer tries the same bytes again.
-    if result > 0 || stream.hung_up == 0 {
+    if loaded(&cursor.head.flags) & flag::UNDELIVERED == 0 || stream.hung_up == 0 {
         stream.hung_up = 0;
         copy::copy(stream, &mut cursor);
     }
-    if result < 0 {
+    if loaded(&cursor.head.flags) & flag::UNDELIVERED != 0 {
         hung_up(&cursor.head);
     }
     Ok(())

@@ -24,18 +24,24 @@ const YOUNG: u64 = 64 << 10;
 pub fn of(stream: &mut StreamState, head: &Head) -> u32 {
     let changes = POLICY_CHANGES.get(0).copied().unwrap_or(0);
     if stream.policy_changes != changes {
-        let id = match head.flags & flag::TLS {
-            0 => stream.stream,
-            _ => tls_stream(head.pid, stream.stream),
-        };
-        // SAFETY: the value is copied at once.
-        let value = unsafe { POLICIES.get(id) }.copied().unwrap_or(policy::UNKNOWN);
-        if value != stream.policy {
-            (stream.policy, stream.skipping, stream.woken) = (value, 0, 0);
-        }
-        stream.policy_changes = changes;
+        refresh(stream, head, changes);
     }
     if stream.woken == 0 { stream.policy & policy::MASK } else { policy::UNKNOWN }
+}
+
+/// Not inlined: the frames of a chain of calls share 512 bytes.
+#[inline(never)]
+fn refresh(stream: &mut StreamState, head: &Head, changes: u32) {
+    let id = match head.flags & flag::TLS {
+        0 => stream.stream,
+        _ => tls_stream(head.pid, stream.stream),
+    };
+    // SAFETY: the value is copied at once.
+    let value = unsafe { POLICIES.get(id) }.copied().unwrap_or(policy::UNKNOWN);
+    if value != stream.policy {
+        (stream.policy, stream.skipping, stream.woken) = (value, 0, 0);
+    }
+    stream.policy_changes = changes;
 }
 
 /// Whether the ring has room that this stream may take. The last quarter is kept for streams that carry MCP.

@@ -6,6 +6,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::LruHashMap;
 use mcptrace_common::{Head, MAX_SAMPLE, Sample, counter, flag, kind};
 
+use crate::copy::Cursor;
 use crate::events::{EVENTS, count, lazily};
 use crate::kernel::{Result, current_task, file_of, loaded, offset, read};
 use crate::policy;
@@ -19,7 +20,8 @@ static SAMPLED: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(1024, 0)
 
 /// Reports the start of a thread's first read, and first write, that looks like JSON-RPC.
 #[inline(never)]
-pub fn sample(head: &Head, buffer: u64, length: u64) {
+pub fn sample(cursor: &Cursor) {
+    let (head, buffer, length) = (&cursor.head, cursor.source.start(), cursor.source.remaining);
     // Node opens a terminal again, so it has another descriptor.
     if !policy::opens_json_rpc(buffer) || head.fd > 1 && !is_terminal(head.fd).unwrap_or(false) {
         return;

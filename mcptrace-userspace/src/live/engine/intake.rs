@@ -15,7 +15,7 @@ use super::unpiped::Unpiped;
 use crate::evidence::{Gap, GapReason, Process, ProcessEvent, Time};
 use crate::live::event::{Call, Chunk, Event, Policy, Stream, Unseen};
 use crate::protocol::framing::Start;
-use crate::protocol::{Access, Two};
+use crate::protocol::{Access, Pair, Two};
 
 pub struct Intake {
     all: bool,
@@ -285,34 +285,43 @@ impl Intake {
             return;
         }
         self.running.remove_end(pid, end);
-        let relatives = self.running.relatives(pid);
+        let party = self.running.party(pid);
         let is_unused =
             self.connections.get(end.connection).is_some_and(|c| c.users(end.side).is_empty());
-        // Another process may finish its line, as the next command of a shell script does.
-        if is_unused && (relatives.is_empty() || !self.decoders.abandon(end, self.now)) {
+        // An heir may finish its line, as the next command of a shell script does.
+        let may_go_on = cleanly
+            && self.decoders.is_unfinished(end)
+            && !self.heirs(end, pid, Access::Write).is_empty();
+        if is_unused && may_go_on {
+            self.decoders.abandon(end, self.now);
+        } else if is_unused {
             self.flush(end);
         }
+        let heirs =
+            Pair::from_fn(|access| match cleanly && self.links.is_spoken_by(end, access, &party) {
+                true => self.heirs(end, pid, access),
+                false => Vec::new(),
+            });
         let Some(connection) = self.connections.get(end.connection) else { return };
-        let heirs = |access| {
-            let holds = |heir: &Party| {
+        self.links.depart(connection, end.side, party, self.now, heirs, &mut self.queue);
+        if !connection.is_open() {
+            self.links.idle(end.connection);
+        }
+    }
+
+    /// The relatives of a process that hold an end which it has left.
+    fn heirs(&self, end: EndId, pid: u32, access: Access) -> Vec<Party> {
+        let connection =
+            self.connections.get(end.connection).filter(|c| c.accesses(end.side).contains(&access));
+        let holds = |heir: &Party| {
+            connection.is_some_and(|connection| {
                 connection.users(end.side).contains(&heir.pid)
                     || connection
                         .stream(end.side)
                         .is_some_and(|stream| self.host.holds(heir.pid, stream, access))
-            };
-            relatives.iter().copied().filter(|heir| cleanly && holds(heir)).collect()
+            })
         };
-        self.links.depart(
-            connection,
-            end.side,
-            self.running.party(pid),
-            self.now,
-            heirs,
-            &mut self.queue,
-        );
-        if !connection.is_open() {
-            self.links.idle(end.connection);
-        }
+        self.running.relatives(pid).into_iter().filter(holds).collect()
     }
 
     /// Brings out all that an end with no users still holds.

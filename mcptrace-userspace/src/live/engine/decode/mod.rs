@@ -344,17 +344,18 @@ impl Decoders {
         abandoned
     }
 
-    /// If an end stands in the middle of a line, gives another process time to finish it, and is true.
-    /// [`Self::tick`] gives the end back if none does.
-    pub fn abandon(&mut self, end: EndId, now: Time) -> bool {
-        let is_unfinished =
-            |decoder: &&mut Decoder| !decoder.wire.is_http() && decoder.wire.held() > 0;
-        let Some(decoder) = self.get_mut(end).filter(is_unfinished) else { return false };
+    /// Whether an end stands in the middle of a line.
+    pub fn is_unfinished(&self, end: EndId) -> bool {
+        self.get(end).is_some_and(|decoder| !decoder.wire.is_http() && decoder.wire.held() > 0)
+    }
+
+    /// Gives another process time to go on with an end that has no user. [`Self::tick`] gives it back if none does.
+    pub fn abandon(&mut self, end: EndId, now: Time) {
+        let Some(decoder) = self.get_mut(end) else { return };
         decoder.abandoned = true;
         if decoder.active.replace(now).is_none() {
             self.active.push(end);
         }
-        true
     }
 
     /// The writer has closed what this end reads or writes.

@@ -228,14 +228,22 @@ impl Links {
         }
     }
 
-    /// A process has closed an end, or exited. `heirs` gives its relatives that hold the end for this access.
+    /// Whether a process is the reader or writer of a line transport that has carried messages.
+    pub fn is_spoken_by(&mut self, end: EndId, access: Access, party: &Party) -> bool {
+        let Some(Channel { link, .. }) = self.channel(end, access) else { return false };
+        !link.is_http()
+            && link.has_messages()
+            && link.party(access).is_some_and(|own| own.is(party))
+    }
+
+    /// A process has closed an end, or exited. `heirs` are its relatives that hold the end.
     pub fn depart(
         &mut self,
         connection: &Connection,
         side: Side,
         party: Party,
         time: Time,
-        heirs: impl Fn(Access) -> Vec<Party>,
+        mut heirs: Pair<Access, Vec<Party>>,
         queue: &mut Queue,
     ) {
         for &access in connection.accesses(side) {
@@ -252,7 +260,7 @@ impl Links {
                 link.facts_mut().parties[access] = Some(party);
             }
             if is_used && !link.is_http() && link.party(access).is_some_and(|own| own.is(&party)) {
-                let heirs = if link.has_messages() { heirs(access) } else { Vec::new() };
+                let heirs = std::mem::take(&mut heirs[access]);
                 let close =
                     parties::close(link, time, access, false, channel.account.unread(), heirs);
                 channel.parties.depart(link, access, close, queue);
