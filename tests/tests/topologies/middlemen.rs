@@ -50,7 +50,10 @@ fn on(trace: &Trace, transport: &str) -> Vec<Vec<u8>> {
 fn mcp_remote_is_whole_on_both_sides() {
     let (trace, folder) = through("mcp-remote", &["client"]);
     assert_same_messages(&on(&trace, "stdio"), &logged(&folder.path().join("stdio")));
-    assert_same_messages(&on(&trace, "http"), &logged(folder.path()));
+    // The server also logs its errors to the bridge's probes for OAuth metadata, which are of no session.
+    let mut truth = logged(folder.path());
+    truth.retain(|message| !message.ends_with(r#""id":null}"#));
+    assert_same_messages(&on(&trace, "http"), &truth);
     assert_healthy(&trace);
     assert_eq!(tool_calls(&trace), 8);
 }

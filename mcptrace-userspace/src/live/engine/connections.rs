@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::ids::{ConnectionId, EndId, Side};
 use crate::evidence::Time;
-use crate::live::event::{Peer, Stream};
+use crate::live::event::{Call, Peer, Stream};
 use crate::protocol::{Access, Pair};
 
 /// A closed connection is kept this long, for an end that has not yet read what was written to it.
@@ -104,10 +104,15 @@ impl Connections {
     }
 
     /// As [`Self::find`], but a stream that is not known becomes a connection with no known peer.
-    pub fn find_or_add(&mut self, stream: Stream, access: Access) -> EndId {
+    pub fn find_or_add(&mut self, stream: Stream, Call { access, fd, .. }: Call) -> EndId {
         self.find(stream, access).unwrap_or_else(|| {
             let pipe = matches!(stream, Stream::Pipe(_));
-            let end = self.create(if pipe { Class::Pipe } else { Class::Socket });
+            let end = self.create(match stream {
+                Stream::Pipe(_) => Class::Pipe,
+                // It was announced once, and has been forgotten while nothing used it.
+                Stream::Socket(_) if (0..=1).contains(&fd) => Class::SocketPair,
+                _ => Class::Socket,
+            });
             self.name(end, stream);
             if pipe && access == Access::Read { end.opposite() } else { end }
         })

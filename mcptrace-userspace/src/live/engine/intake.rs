@@ -164,7 +164,7 @@ impl Intake {
             self.pass_on();
             return bound.into_iter().for_each(|(end, chunk)| self.decode(end, chunk));
         }
-        let end = self.connections.find_or_add(stream, call.access);
+        let end = self.connections.find_or_add(stream, call);
         self.join(end, &call);
         let history = || match self.links.triage.policy(end.connection) {
             Policy::Mcp => History::Mcp,

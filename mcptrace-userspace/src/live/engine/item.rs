@@ -19,6 +19,8 @@ pub struct Item {
     pub seen_by: Pair<Access, Option<Party>>,
     /// Whether it is its link's first message, or came before that, so that little is known of the link.
     pub opens: bool,
+    /// Whether it was written to a standard error.
+    pub is_logged: bool,
     pub origin: Origin,
     /// The item that its reader made of it by passing it on.
     pub passed_on: Option<Ticket>,
@@ -34,6 +36,8 @@ pub enum Origin {
     Own,
     /// Its writer read these very bytes on another link.
     Copy,
+    /// A copy that came after the record of its original had been written, so that one stands for both.
+    LateCopy,
     /// A filter, such as `sed`, made it of a message that it read.
     Rewritten,
 }
@@ -72,6 +76,7 @@ impl Item {
             link: link.clone(),
             seen_by: Pair::default(),
             opens: false,
+            is_logged: false,
             origin: Origin::default(),
             passed_on: None,
             exchange: None,

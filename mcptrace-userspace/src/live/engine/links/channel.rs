@@ -30,6 +30,12 @@ pub struct Seen<'a> {
     pub exchange: Option<&'a SharedExchange>,
 }
 
+impl Seen<'_> {
+    fn is_logged(&self) -> bool {
+        self.access == Access::Write && self.by.fd == 2
+    }
+}
+
 impl Channel {
     pub fn new(link: Link) -> Self {
         let (parties, account, matcher) = Default::default();
@@ -40,6 +46,7 @@ impl Channel {
         let mut item =
             Item { exchange: seen.exchange.cloned(), ..Item::new(&self.link, seen.by.time, body) };
         item.seen_by[seen.access] = Some(seen.by.party);
+        item.is_logged = seen.is_logged();
         item.opens = self.link.facts().messages[seen.access] <= 1;
         item
     }
@@ -151,6 +158,7 @@ impl Channel {
 
 fn add_sighting(item: &mut Item, seen: &Seen) {
     item.seen_by[seen.access] = Some(seen.by.party);
+    item.is_logged |= seen.is_logged();
     (item.time, item.latest) = (item.time.min(seen.by.time), item.latest.max(seen.by.time));
     // The first side may have missed the exchange's head.
     if item.exchange.as_ref().is_none_or(|exchange| exchange.borrow().request.is_none()) {

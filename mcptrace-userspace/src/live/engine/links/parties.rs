@@ -31,6 +31,8 @@ impl Parties {
     /// Notes a read or write.
     pub fn used(link: &Link, access: Access, caller: &Caller) {
         let mut facts = link.facts_mut();
+        let is_new = !facts.traced[access]
+            || facts.parties[access].is_none_or(|party| !party.is(&caller.party));
         // A child that prints to its parent's output does not become the link's writer.
         if !facts.traced[access] || facts.messages[access] == 0 || facts.parties[access].is_none() {
             facts.parties[access] = Some(caller.party);
@@ -39,7 +41,10 @@ impl Parties {
             (Access::Read, 0) => facts.is_input = true,
             (Access::Read, _) => {}
             (Access::Write, 1) => facts.output = Output::Standard,
-            (Access::Write, 2) if !facts.traced[access] => facts.output = Output::Error,
+            // One process's output can be another's standard error, as after `2>&1`.
+            (Access::Write, 2) if is_new && facts.messages[access] == 0 => {
+                facts.output = Output::Error
+            }
             _ => {}
         }
         (facts.traced[access], facts.awaited[access]) = (true, false);

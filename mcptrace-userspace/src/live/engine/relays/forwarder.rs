@@ -178,7 +178,10 @@ impl Forwarder {
                 .position(fits)
                 .filter(|_| !is_echo && (is_filter || !is_taken(input)))?;
             // Anything but a filter must have passed on all that both links have carried.
-            let is_whole = at == 0 && to.facts().messages.values().all(|count| *count <= 1);
+            let is_whole = at == 0
+                && !input.link.facts().lossy
+                && !to.facts().lossy
+                && to.facts().messages.values().all(|count| *count <= 1);
             (is_whole || is_filter).then(|| Route {
                 from: input.link.clone(),
                 to: to.clone(),

@@ -62,7 +62,9 @@ pub enum Prospect {
 impl Relays {
     pub fn examine(&mut self, sighting: &MessageSighting, running: &Running, queue: &mut Queue) {
         let link = &sighting.link;
-        if link.facts().output == Output::Error {
+        if link.facts().output == Output::Error
+            || sighting.access == Access::Write && sighting.by.fd == 2
+        {
             return;
         }
         for earlier in std::mem::take(&mut self.unclaimed) {
@@ -132,8 +134,11 @@ impl Relays {
         let routes = forwarder.routes.len();
         let source;
         (item.origin, source) = forwarder.wrote(sighting);
+        let is_folded_copy = item.origin == Origin::Copy && forwarder.folds();
         if let Some(source) = source.and_then(|ticket| queue.item_mut(ticket)) {
             source.passed_on = Some(sighting.ticket);
+        } else if let Some(copy) = queue.item_mut(sighting.ticket).filter(|_| is_folded_copy) {
+            copy.origin = Origin::LateCopy;
         }
         let Some(route) = forwarder.routes.get(routes) else { return };
         log::debug!(
@@ -270,6 +275,9 @@ impl Relays {
     /// Takes an item's copies out of the queue and adds their relays to it. Gives the link that it has reached.
     /// `None` for an item that is itself only a copy.
     pub fn fold(&self, item: &mut Item, queue: &mut Queue) -> Option<Link> {
+        if item.origin == Origin::LateCopy {
+            return None;
+        }
         if let Some(hop) =
             self.hop(&item.link, Access::Write).filter(|hop| hop.forwarder.borrow().folds())
             && (hop.is_tap || item.origin == Origin::Copy)

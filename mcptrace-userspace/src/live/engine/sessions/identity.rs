@@ -187,14 +187,15 @@ impl Identities {
             }
             _ => is_mcp_request(request),
         };
-        is_mcp.then(|| Self::for_request(request, Transport::Http))
+        let identity = Identity { client: client_token(request), ..Identity::default() };
+        is_mcp.then_some(Resolution::New(Opening { transport: Transport::Http, identity }))
     }
 
-    pub fn for_request(request: &Head, transport: Transport) -> Resolution {
-        Resolution::New(Opening {
-            transport,
-            identity: Identity { client: client_token(request), ..Identity::default() },
-        })
+    /// A new session for a legacy stream that was refused. It has a name that nothing uses, so no message joins it.
+    pub fn for_refused_stream(request: &Head) -> Resolution {
+        let client = client_token(request);
+        let identity = Identity { client, token: client, ..Identity::default() };
+        Resolution::New(Opening { transport: Transport::Sse, identity })
     }
 
     /// The latest session of the client that sent a request with no name and no readable message.

@@ -28,7 +28,7 @@ pub struct Lines {
     links: HashMap<EndId, LinkState>,
     /// The links of each session.
     lanes: HashMap<SessionKey, Pair<Lane, Option<Link>>>,
-    /// The sessions that have only one link.
+    /// The sessions that have only one link with messages. One with noise alone gives way to a better one.
     halves: BTreeSet<SessionKey>,
     /// The standard outputs that have carried only noise, and have no session yet.
     noisy: BTreeSet<EndId>,
@@ -100,6 +100,9 @@ impl Lines {
             seat => seat,
         };
         let Some((key, lane)) = seat else { return self.hold(item, reached, desk) };
+        if item.opens && self.halves.contains(&key) {
+            self.seat(key, lane, &first);
+        }
         let Some(session) = desk.table.get_mut(key) else { return Ok(()) };
         let record = match item.body {
             // A session that has both its links has its replies, whatever a child that reads its input prints to.
@@ -186,7 +189,7 @@ impl Lines {
         first: &Link,
         desk: &mut Desk,
     ) -> io::Result<Option<(SessionKey, Lane)>> {
-        if first.facts().output == Output::Error {
+        if item.is_logged || first.facts().output == Output::Error {
             return Ok(None);
         }
         let speaks = match item.record() {
@@ -210,8 +213,9 @@ impl Lines {
     }
 
     fn free_lane(&self, key: SessionKey) -> Lane {
-        let is_open = self.lanes.get(&key).is_some_and(|lanes| lanes[Lane::Opening].is_some());
-        if is_open { Lane::Answering } else { Lane::Opening }
+        let is_taken =
+            self.lanes.get(&key).and_then(|lanes| lanes[Lane::Opening].as_ref()).is_some();
+        if is_taken { Lane::Answering } else { Lane::Opening }
     }
 
     /// The session whose missing direction a link is.
@@ -234,7 +238,9 @@ impl Lines {
         }
         let score = |key: &SessionKey| {
             let lane = self.free_lane(*key).opposite();
-            let known = self.lanes.get(key)?[lane].as_ref()?;
+            let lanes =
+                self.lanes.get(key).filter(|lanes| speaks || lanes[lane.opposite()].is_none())?;
+            let known = lanes[lane].as_ref()?;
             let is_stdio = desk.relays.chain(known, Access::Read).any(Link::is_stdio);
             pairing::score(
                 desk.table.get(*key).filter(|_| is_stdio)?,
@@ -253,12 +259,15 @@ impl Lines {
         log::debug!("{:?} is the {lane:?} link of {key:?}", link.id);
         self.state(link).seat = Some((key, lane));
         let lanes = self.lanes.entry(key).or_default();
-        lanes[lane] = Some(link.clone());
-        if lanes.values().all(Option::is_some) {
-            self.halves.remove(&key)
+        let replaced = lanes[lane].replace(link.clone()).filter(|replaced| replaced.id != link.id);
+        if lanes.values().all(|link| link.as_ref().is_some_and(Link::has_messages)) {
+            self.halves.remove(&key);
         } else {
-            self.halves.insert(key)
-        };
+            self.halves.insert(key);
+        }
+        if let Some(state) = replaced.and_then(|replaced| self.links.get_mut(&replaced.id)) {
+            state.seat.take_if(|seat| *seat == (key, lane));
+        }
     }
 
     /// Makes a link a direction of a session, and passes on what the link has held.

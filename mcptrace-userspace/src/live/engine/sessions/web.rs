@@ -132,25 +132,31 @@ impl Web {
         table: &Table,
     ) -> Option<Resolution> {
         let is_endpoint = matches!(item.body, Body::Endpoint(_));
-        self.identities.resolve(item.message(), is_endpoint, exchange, ends, table).or_else(|| {
-            if matches!(item.body, Body::Response) && is_refused_stream(exchange) {
-                // A stateless client asks for the same stream once it has its session, and may be refused.
-                let request = exchange.request.as_deref()?;
-                let known = self.identities.by_client(request, ends, table).map(Resolution::Known);
-                return known.or(Some(Identities::for_request(request, Transport::Sse)));
-            }
-            let key = match (item.record()?, exchange.request.as_deref()) {
-                (Record::Message(_), _) => None,
-                // Without a head, only the connection can say whose a gap or a fragment is.
-                (_, None) => ends.last.filter(|key| table.get(*key).is_some()),
-                (Record::Noise(noise), _) if noise.invalid_json.is_none() => None,
-                (_, Some(_)) if exchange.method() != Some("POST") => None,
-                (_, Some(request)) => self.identities.by_client(request, ends, table),
-            };
-            key.map(Resolution::Known).or_else(|| {
-                Identities::for_unreadable(item.record()?, exchange.request.as_deref()?)
+        // Some servers answer any stray GET, such as a probe for OAuth metadata, with a JSON-RPC error.
+        let is_stray = exchange.method().is_some_and(|method| method != "POST")
+            && exchange.status() >= Some(400);
+        self.identities
+            .resolve(item.message().filter(|_| !is_stray), is_endpoint, exchange, ends, table)
+            .or_else(|| {
+                if matches!(item.body, Body::Response) && is_refused_stream(exchange) {
+                    // A stateless client asks for the same stream once it has its session, and may be refused.
+                    let request = exchange.request.as_deref()?;
+                    let known =
+                        self.identities.by_client(request, ends, table).map(Resolution::Known);
+                    return known.or(Some(Identities::for_refused_stream(request)));
+                }
+                let key = match (item.record()?, exchange.request.as_deref()) {
+                    (Record::Message(_), _) => None,
+                    // Without a head, only the connection can say whose a gap or a fragment is.
+                    (_, None) => ends.last.filter(|key| table.get(*key).is_some()),
+                    (Record::Noise(noise), _) if noise.invalid_json.is_none() => None,
+                    (_, Some(_)) if exchange.method() != Some("POST") => None,
+                    (_, Some(request)) => self.identities.by_client(request, ends, table),
+                };
+                key.map(Resolution::Known).or_else(|| {
+                    Identities::for_unreadable(item.record()?, exchange.request.as_deref()?)
+                })
             })
-        })
     }
 
     /// Takes an item of an exchange that is not MCP's so far. It may be a step of a session's authorisation.
@@ -196,7 +202,7 @@ fn is_refused_stream(exchange: &Exchange) -> bool {
     };
     let path = request.path.as_deref().unwrap_or_default().split('?').next().unwrap_or_default();
     exchange.method() == Some("GET")
-        && request.header("accept").is_some_and(|accept| accept.contains("text/event-stream"))
+        && request.header("accept") == Some("text/event-stream")
         && matches!(path.trim_end_matches('/').rsplit('/').next(), Some("mcp" | "sse"))
 }
 

@@ -259,7 +259,7 @@ impl Tls {
     /// Decodes plaintext whose socket was not found as a connection of its own, with no known peer.
     fn bind_alone(&mut self, stream: Stream, now: Time, connections: &mut Connections) {
         let Stream::Tls { pid, .. } = stream else { return };
-        let end = connections.find_or_add(stream, Access::Write);
+        let end = connections.find_or_add(stream, Call::default());
         self.outcomes.push(Outcome::Began(end));
         self.bind(
             stream,
