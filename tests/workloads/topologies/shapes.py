@@ -51,10 +51,11 @@ def requests():
 class Server:
     def __init__(self, *command):
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0)
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe)
 
     def ask(self, request):
         self.process.stdin.write(request)
+        self.process.stdin.flush()
         return self.process.stdout.readline() if "id" in json.loads(request) else b""
 
     def close(self):
@@ -71,7 +72,7 @@ def converse(server, between=lambda: None):
 
 
 def plain():
-    for request in requests():
+    for request in sys.stdin.buffer:
         os.write(1, answer(request))
 
 

@@ -34,9 +34,14 @@ pub struct Outlook<'a> {
 impl Outlook<'_> {
     pub fn is_ready(&self, item: &Item) -> bool {
         // What is still to be learnt of a relayed message is at the far end of its chain.
-        let item = self.relays.latest(item, self.queue);
-        let prospect = self.relays.prospect(item);
-        prospect != Prospect::Probation && self.now.since(item.latest) >= self.wait(item, prospect)
+        let mut last = (item, Prospect::Nothing);
+        for copy in self.relays.copies(item, self.queue) {
+            last = (copy, self.relays.prospect(copy));
+            if last.1 == Prospect::Probation {
+                return false;
+            }
+        }
+        self.now.since(last.0.latest) >= self.wait(last.0, last.1)
     }
 
     /// Whether an item can be written after those that must come `earlier`. A reply that is `unasked` so far waits

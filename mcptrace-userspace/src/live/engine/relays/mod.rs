@@ -135,7 +135,8 @@ impl Relays {
         let source;
         (item.origin, source) = forwarder.wrote(sighting);
         let is_folded_copy = item.origin == Origin::Copy && forwarder.folds();
-        if let Some(source) = source.and_then(|ticket| queue.item_mut(ticket)) {
+        let source = source.and_then(|ticket| queue.item_mut(ticket));
+        if let Some(source) = source.filter(|source| source.origin != Origin::LateCopy) {
             source.passed_on = Some(sighting.ticket);
         } else if let Some(copy) = queue.item_mut(sighting.ticket).filter(|_| is_folded_copy) {
             copy.origin = Origin::LateCopy;
@@ -233,17 +234,25 @@ impl Relays {
         self.chain(link, access).last()?.party(access)
     }
 
-    /// The last item that relays have made of this one so far.
-    pub fn latest<'a>(&self, mut item: &'a Item, queue: &'a Queue) -> &'a Item {
-        while let Some(copy) = item
-            .passed_on
-            .filter(|_| self.beyond(&item.link, Access::Read).is_some())
-            .and_then(|ticket| queue.item(ticket))
-            && copy.origin == Origin::Copy
-        {
-            item = copy;
-        }
-        item
+    /// An item, and the copies that relays have made of it so far.
+    pub fn copies<'a>(
+        &'a self,
+        item: &'a Item,
+        queue: &'a Queue,
+    ) -> impl Iterator<Item = &'a Item> {
+        std::iter::successors(Some(item), move |item| {
+            let ticket =
+                item.passed_on.filter(|_| self.beyond(&item.link, Access::Read).is_some())?;
+            queue.item(ticket).filter(|copy| copy.origin == Origin::Copy)
+        })
+    }
+
+    /// Whether one relay passes on both of these chains, as the two directions of a session.
+    pub fn share_a_relay(&self, a: &Link, b: &Link) -> bool {
+        let relays = |link| {
+            self.chain(link, Access::Read).skip(1).filter_map(|link| self.hop(link, Access::Write))
+        };
+        relays(a).any(|a| relays(b).any(|b| Rc::ptr_eq(&a.forwarder, &b.forwarder)))
     }
 
     pub fn prospect(&self, item: &Item) -> Prospect {

@@ -161,7 +161,7 @@ impl Lines {
         // A shell script sends each message from a new process, and may open the pipe anew for each.
         let renewed = match opens(message) {
             true => session.established && (closed || sender || receiver) || reopened,
-            false => receiver,
+            false => receiver && desk.relays.beyond(first, Access::Read).is_none(),
         };
         if renewed { self.end(key, item.time, desk.table, desk.pen.sink) } else { Ok(()) }
     }

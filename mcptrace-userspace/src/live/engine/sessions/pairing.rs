@@ -46,8 +46,10 @@ pub fn score(
         relays.chain(input, Access::Read).last().is_some_and(|input| input.facts().is_input)
             && output.facts().output == Output::Standard
     };
-    // The standard input and output of one process belong together, whoever is at their far ends.
-    let standard = near == Fit::Same && is_standard(known, link)
+    // The standard input and output of one process belong together, as do the two ways through one relay,
+    // whoever is at their far ends.
+    let standard = relays.share_a_relay(known, link)
+        || near == Fit::Same && is_standard(known, link)
         || far == Fit::Same && is_standard(link, known);
     let is_own = sender.zip(from).is_some_and(|(sender, from)| sender.is(&from));
     let fits = match (near, far) {

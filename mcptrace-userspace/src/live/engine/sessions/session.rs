@@ -228,6 +228,10 @@ impl Session {
                 {
                     message.faults.retain(|fault| *fault != Fault::Batch);
                 }
+                // After a loss on a socket, such a header is what is left of an HTTP head.
+                if draft.lossy && self.record.transport != Some(Transport::Stdio) {
+                    message.faults.retain(|fault| *fault != Fault::ContentLength);
+                }
                 // One that was held until the session proved to be MCP may have been answered since.
                 if message.kind == Kind::Request
                     && message.id.as_ref().is_some_and(|id| self.awaits(lane, id))

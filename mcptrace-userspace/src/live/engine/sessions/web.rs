@@ -16,7 +16,7 @@ use crate::live::engine::ids::{ConnectionId, SessionKey, Side};
 use crate::live::engine::item::{Body, Exchange, Item};
 use crate::live::engine::link::Link;
 use crate::protocol::http::{Head, public_url};
-use crate::protocol::{Access, Fault, Two, mcp};
+use crate::protocol::{Access, Two, mcp};
 
 #[derive(Default)]
 pub struct Web {
@@ -41,11 +41,6 @@ impl Web {
         let is_line = item.exchange.is_none() && item.link.facts().lossy;
         if is_line && matches!(item.record(), Some(Record::Noise(_))) {
             return Ok(());
-        }
-        if item.link.facts().lossy
-            && let Some(Record::Message(message)) = item.record_mut()
-        {
-            message.faults.retain(|fault| *fault != Fault::ContentLength);
         }
         let shared = item.exchange.take().unwrap_or_default();
         let exchange = &mut *shared.borrow_mut();

@@ -27,6 +27,8 @@ pub struct Truth {
     pub sessions: [usize; 2],
     /// Whether the ring lost anything.
     pub lossy: bool,
+    /// Whether events could overtake each other.
+    pub reordered: bool,
     /// The arrangement in words, for a failure's message.
     pub story: Vec<String>,
 }

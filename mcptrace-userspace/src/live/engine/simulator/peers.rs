@@ -97,8 +97,8 @@ impl Scene {
 
     pub fn finish(self) -> (Vec<Record>, Truth) {
         let Network { kernel, truth, .. } = self.network;
-        let lossy = kernel.lost > 0;
-        (kernel.finish(), Truth { lossy, ..truth })
+        let (lossy, reordered) = (kernel.lost > 0, kernel.weather.reorders);
+        (kernel.finish(), Truth { lossy, reordered, ..truth })
     }
 
     fn spawn(&mut self, parent: Option<u32>) -> u32 {
