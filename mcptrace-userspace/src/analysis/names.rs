@@ -9,7 +9,7 @@ use crate::evidence::{Process, Record, Session, SessionId};
 /// Feed it every record of an input, in order. Its names are captured text, which must be masked when shown.
 #[derive(Default)]
 pub struct Names {
-    programs: Recent<u32, String, 16384>,
+    programs: Recent<u32, Option<String>, 16384>,
     sessions: Recent<SessionId, Arc<Session>, 16384>,
 }
 
@@ -25,8 +25,9 @@ impl Names {
     }
 
     pub fn learn(&mut self, process: &Process) {
-        if let Some(name) = program(&process.cmdline) {
-            self.programs.put(process.pid, name);
+        // A record with no command line says nothing new. Any other replaces the name, even with none.
+        if !process.cmdline.is_empty() {
+            self.programs.put(process.pid, program(&process.cmdline));
         }
     }
 
@@ -43,7 +44,7 @@ impl Names {
 
     /// The package, script or program that a process runs.
     pub fn process(&self, pid: u32) -> Option<&str> {
-        self.programs.get(&pid).map(String::as_str)
+        self.programs.get(&pid)?.as_deref()
     }
 
     /// The latest record of a session, completed. `session.server.label()` is its server's name.

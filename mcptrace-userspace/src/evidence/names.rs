@@ -50,7 +50,7 @@ const LAUNCHERS: [Launcher; 12] = [
         "-p --package --registry --prefix --cache -w --workspace",
         "",
     ),
-    launcher("python pythonw py pypy", "", "-X -W --check-hash-based-pycs", "-c"),
+    launcher("python pythonw py pypy", "", "-X -W --check-hash-based-pycs", "-c -uc -Bc -Ic"),
     launcher(
         "uv uvx pipx poetry pdm",
         "run tool",
@@ -123,8 +123,11 @@ fn launched(launcher: &Launcher, words: &[&str], depth: usize) -> Option<String>
     let mut at = 1;
     let script = loop {
         let word = *words.get(at)?;
-        if has(launcher.inline, word) {
-            let command = words.get(at + 1).filter(|_| launcher.programs == SHELLS);
+        // Code may also follow options that are joined, as in `python -uc`.
+        let is_code = word.contains(['\n', ';']) && !word.starts_with('-') && !is_assignment(word);
+        if is_code || has(launcher.inline, word) {
+            let command =
+                words.get(at + usize::from(!is_code)).filter(|_| launcher.programs == SHELLS);
             let name = command.and_then(|command| of_shell_command(command, depth));
             return name.or_else(|| Some(format!("inline script ({})", file_name(words[0]))));
         } else if has(launcher.valued, word) {
@@ -225,6 +228,7 @@ mod tests {
             ("python /venv/lib/python3.11/site-packages/notes/cli.py", "notes"),
             ("python mcp.py notes.txt", "mcp.py"),
             ("python3 -c 'import sys'", "inline script (python3)"),
+            ("python3 -uc 'import sys; print(1/2)'", "inline script (python3)"),
             ("python /venv/bin/fastmcp run weather.py", "weather.py"),
             ("uv --directory /srv/weather run weather.py", "weather.py"),
             ("uvx --from git+https://x.test/y mcp-server-fetch==0.6", "mcp-server-fetch"),

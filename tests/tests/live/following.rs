@@ -89,6 +89,23 @@ fn a_name_finds_what_runs_and_what_starts_later_and_nothing_else() {
     assert!(shown.contains("/absent/settings.json") && !shown.contains("private"), "{shown}");
 }
 
+/// Later verifiers check a loop in another way.
+#[test]
+fn a_name_is_matched_on_linux_6_12() {
+    let guest = Machine::new(Kernel::V6_12).boot();
+    let live = guest.spawn(&cmd!("mcptrace", "live", "--no-tls", "-qo", "/tmp/live", "--name=job"));
+    live.wait_until("[ -s /tmp/live ]");
+    guest.run("cd /tmp; echo exit 3 >job.sh; cp job.sh other.sh; /bin/sh other.sh job; /bin/sh -e job.sh").exits(3);
+    live.stop().ok();
+    let records = guest.run("cat /tmp/live").ok().records();
+    let processes = of_type(&records, "process");
+    let execs: Vec<_> = processes.iter().filter(|process| process["event"] == "exec").collect();
+    assert!(
+        execs.len() == 1 && execs[0]["cmdline"] == json!(["/bin/sh", "-e", "job.sh"]),
+        "{execs:?}"
+    );
+}
+
 #[test]
 fn an_untraced_daemon_with_servers_is_a_gap_that_says_how_to_include_it() {
     let folder = TempDir::new().unwrap();

@@ -50,8 +50,9 @@ impl Renderer {
         if !process.comm.is_empty() {
             self.processes.or_default(&process.pid).comm = Some(self.masker.name(&process.comm));
         }
-        if let Some(program) = program(&process.cmdline) {
-            self.processes.or_default(&process.pid).program = Some(self.masker.name(&program));
+        if !process.cmdline.is_empty() {
+            let program = program(&process.cmdline).map(|name| self.masker.name(&name));
+            self.processes.or_default(&process.pid).program = program;
         }
     }
 
