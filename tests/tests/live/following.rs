@@ -242,7 +242,7 @@ fn under_sudo_a_command_is_found_in_its_users_own_folders() {
 
 #[test]
 fn a_server_is_known_by_its_script_after_a_late_attach() {
-    for options in [&[][..], &["--no-tls"]] {
+    for options in [&[][..], &["--no-children"]] {
         let folder = TempDir::new().unwrap();
         let client = folder.path().join("assistant.py");
         symlink(agent(), &client).unwrap();
