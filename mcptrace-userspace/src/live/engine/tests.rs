@@ -239,3 +239,87 @@ fn a_go_write_is_not_tied_to_a_closed_socket_that_had_its_descriptor() {
     kernel.io(10, WRITE, socket, tls_record(post.len() as u16 + 17));
     assert_eq!(kernel.policies(), [(socket, Policy::Mute), (plaintext, Policy::Mcp)]);
 }
+
+#[test]
+fn equal_messages_that_different_sides_missed_stay_two() {
+    let mut kernel = Script::new();
+    kernel.processes(ProcessEvent::Start, &[10, 11]);
+    kernel.ask([10, 11], [UP, DOWN], "initialize");
+    let note = "{\"jsonrpc\":\"2.0\",\"method\":\"notifications/tools/list_changed\"}\n";
+    for (pid, access, is_lost) in
+        [(11, WRITE, false), (10, READ, true), (11, WRITE, true), (10, READ, false)]
+    {
+        if is_lost {
+            kernel.kernel.lose(DOWN, access, note.len() as u64);
+        } else {
+            kernel.io(pid, access, DOWN, note);
+        }
+    }
+    let records = kernel.kernel.finish();
+    let count = |tag| records.iter().filter(|record| record.tag() == tag).count();
+    assert_eq!((count("message"), count("gap")), (4, 0));
+}
+
+#[test]
+fn authorisation_keeps_addresses_statuses_and_error_codes_and_no_credential() {
+    let mut kernel = Script::new();
+    kernel.processes(ProcessEvent::Start, &[10]);
+    let socket = kernel.connect(10, 1, [5000, 80]);
+    let challenge =
+        "HTTP/1.1 401 No\r\nWWW-Authenticate: Bearer nonce=\"SECRET\", error=\"invalid_token\"";
+    let metadata = r#"{"token_endpoint":"https://u:SECRET@a/issue?key=SECRET","other":"SECRET"}"#;
+    for (start, body, status, reply) in [
+        (POST, &*request("initialize"), challenge, ""),
+        ("GET /.well-known/oauth-authorization-server HTTP/1.1", "", "HTTP/1.1 200 OK", metadata),
+        ("POST /register HTTP/1.1", "{}", "HTTP/1.1 201 OK", r#"{"client_secret":"SECRET"}"#),
+        ("GET /unrelated HTTP/1.1", "", "HTTP/1.1 404 No", "SECRET"),
+        (
+            "POST /issue HTTP/1.1",
+            "code=SECRET",
+            "HTTP/1.1 400 No",
+            r#"{"error":"invalid_grant","error_description":"SECRET"}"#,
+        ),
+        ("POST /issue HTTP/1.1", "code=SECRET", "HTTP/1.1 200 OK", r#"{"access_token":"SECRET"}"#),
+    ] {
+        kernel.io(10, WRITE, socket, http(start, body));
+        kernel.io(10, READ, socket, http(status, reply));
+    }
+    let records = json!(kernel.kernel.finish());
+    assert!(!records.to_string().contains("SECRET"), "{records}");
+    let exchanges = records.as_array().unwrap().iter().filter(|record| record["status"].is_u64());
+    let steps: Vec<_> = exchanges.map(|http| json!([http["status"], http["auth"]])).collect();
+    let expected = json!([
+        [401, null],
+        [200, {"step": "server_metadata", "endpoints": {"token_endpoint": "https://a/issue?key="}}],
+        [201, {"step": "registration"}],
+        [400, {"step": "token", "error": "invalid_grant"}],
+        [200, {"step": "token"}],
+    ]);
+    assert_eq!(json!(steps), expected);
+}
+
+#[test]
+fn a_call_is_linked_across_a_gateway_that_respells_it_and_not_to_another_call() {
+    let mut kernel = Script::new();
+    kernel.processes(ProcessEvent::Start, &[10, 11, 12]);
+    let call = |id: u32, params: &str| {
+        format!(
+            "{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"tools/call\",\"params\":{params}}}\n"
+        )
+    };
+    kernel.send([10, 11], UP, &call(1, r#"{"name":"fs_read","arguments":{"a":1,"b":"é"}}"#));
+    for (id, params) in [
+        (7, r#"{"name":"read","arguments":{"a":2,"b":"é"}}"#),
+        (8, r#"{"name":"ad","arguments":{"a":1,"b":"é"}}"#),
+        (9, r#"{"_meta":{"x":1},"arguments":{"b":"\u00e9", "a":1.0},"name":"read"}"#),
+    ] {
+        kernel.send([11, 12], Stream::Pipe(3), &call(id, params));
+    }
+    let records = kernel.kernel.finish();
+    let links: Vec<_> = records
+        .iter()
+        .filter(|record| record.tag() == "message")
+        .map(|record| json!(record)["forwards"].clone())
+        .collect();
+    assert_eq!(json!(links), json!([null, null, null, {"session": "s1", "id": 1}]));
+}

@@ -299,11 +299,10 @@ impl Kernel {
             let piece = bytes.split_off(..size.min(bytes.len())).unwrap_or_default();
             let progress = self.streams.entry((stream, access)).or_default();
             let Progress { position, lost } = *progress;
-            progress.position += piece.len() as u64;
             if self.weather.loses && self.random.u8(..25) == 0 {
-                progress.lost += piece.len() as u64;
-                self.lost += piece.len() as u64;
+                self.lose(stream, access, piece.len() as u64);
             } else {
+                progress.position += piece.len() as u64;
                 let content = Content::Bytes(Cow::Owned(piece.to_vec()));
                 let entered = call.time;
                 events.push(Event::Chunk(Chunk {
@@ -324,6 +323,13 @@ impl Kernel {
             events.reverse();
         }
         events
+    }
+
+    /// Bytes of a stream do not fit in the ring.
+    pub fn lose(&mut self, stream: Stream, access: Access, length: u64) {
+        let progress = self.streams.entry((stream, access)).or_default();
+        *progress = Progress { position: progress.position + length, lost: progress.lost + length };
+        self.lost += length;
     }
 
     pub fn deliver(&mut self, events: Vec<Event<'static>>) {
