@@ -62,7 +62,7 @@ impl Table {
         let Some(session) = self.all.get_mut(&key) else { return Ok(()) };
         session.learn(&draft, pen.forwards);
         if !session.is_proven() {
-            if !proven && !draft.proves() {
+            if !proven && session.record.split_from.is_none() && !draft.proves() {
                 let held = pass_gap(draft, pen.sink)?;
                 held.into_iter().for_each(|draft| session.held.push(draft, &mut self.budget));
                 return Ok(());
