@@ -167,9 +167,10 @@ impl Intake {
         let end = self.connections.find_or_add(stream, call);
         self.join(end, &call);
         let history = || match self.links.triage.policy(end.connection) {
+            // The other end's plaintext may have shown MCP before this end's first ciphertext comes.
+            _ if !self.decoders.is_settled(end) => History::Unknown,
             Policy::Mcp => History::Mcp,
-            _ if self.decoders.is_settled(end) => History::Plain,
-            _ => History::Unknown,
+            _ => History::Plain,
         };
         if matches!(stream, Stream::Pipe(_))
             || !self.tls.ciphertext(end, &chunk, &self.connections, history)
