@@ -53,7 +53,8 @@ impl Requests {
                 self.asked = self.asked.saturating_sub(1)
             }
             (Kind::Response | Kind::Error, id) => {
-                if !self.close(id.as_ref()) {
+                let was_open = self.close(id.as_ref());
+                if !was_open {
                     self.disturbed();
                 }
             }

@@ -119,6 +119,10 @@ impl Crashes {
         let mut claim = Claim::new(Rule::ServerCrashed, session, seqs)
             .explains_session(symptoms, if has_answered { since(exit, link) } else { 0 })
             .advice(advice(&exit.record, words));
+        // A clean exit is a fault only because of the reply that is missing.
+        if exit.record.exit_code == Some(0) {
+            claim = claim.by_absence();
+        }
         // An older server may exit on `server/discover`. Its client then starts it again, and initializes.
         let was_probed =
             |link: &&Link| !has_answered && link.awaited().all(|it| it.is("server/discover"));
