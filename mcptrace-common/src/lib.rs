@@ -90,8 +90,6 @@ pub mod flag {
     pub const FIRST: u16 = 4;
     /// The stream is a pipe.
     pub const PIPE: u16 = 8;
-    /// Plaintext from a cipher, not from a connection: each call is one record, and each direction has its own stream.
-    pub const RECORD: u16 = 128;
     /// The write failed, because the reader had gone.
     pub const UNDELIVERED: u16 = 16;
 }
@@ -201,6 +199,9 @@ pub struct Sample {
 }
 
 pub const MAX_SAMPLE: usize = 1024;
+
+/// Set in the stream of a cipher's plaintext, which is only one direction of its TLS connection. No address has it.
+pub const ONE_WAY: u64 = 1 << 63;
 
 /// The most bytes of a command line that an event carries.
 pub const MAX_ARGUMENTS: usize = 4096;

@@ -4,7 +4,7 @@
 
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
-use mcptrace_common::flag;
+use mcptrace_common::{ONE_WAY, flag};
 
 use super::calls::{
     APPLICATION_DATA, Call, application_data, begin, plaintext, registers, thread_key,
@@ -34,8 +34,8 @@ fn record(
     }
     // No function tells when a cipher is freed, and its address is soon another's. The start of the nonce is the same
     // for all the records of one key, so the two together name it.
-    let stream = cipher ^ u64::from(read_user::<u32>(nonce)?) << 32;
-    Ok(Some(Call { stream, typed, ..Call::new(cipher, buffer, way | flag::RECORD) }))
+    let stream = (cipher ^ u64::from(read_user::<u32>(nonce)?) << 32) | ONE_WAY;
+    Ok(Some(Call { stream, typed, ..Call::new(cipher, buffer, way) }))
 }
 
 /// The plaintext is copied on entry, because it is encrypted in place. `extra` is more of it, in a buffer of its own.

@@ -160,7 +160,7 @@ extern "C" fn step_back(_: u64, trailer: &mut Trailer) -> u64 {
 #[inline(always)]
 pub fn plaintext(pid: u32, fd: i32, call: &Call, length: u64) -> Result {
     let flags = call.flags | flag::TLS;
-    let key = StreamKey { address: call.connection, pid, flags: (flags & !flag::RECORD).into() };
+    let key = StreamKey { address: call.connection, pid, flags: flags.into() };
     let known = streams::lookup(&key).map(|state| state.stream);
     if known != Some(call.stream) {
         let state = StreamState { stream: call.stream, ..StreamState::default() };

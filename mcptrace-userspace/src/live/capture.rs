@@ -274,6 +274,9 @@ impl Capture {
         for report in self.tls.iter().flat_map(Tls::reports) {
             match report {
                 Report::Ready(pid, ready) => self.engine.event(Event::TlsProbes { pid, ready }),
+                Report::Libraries(pid, libraries) => {
+                    self.engine.event(Event::TlsLibraries(pid, libraries))
+                }
                 Report::Failed(gap) => {
                     self.engine.record(Gap { time: Some(self.clock.now()), ..*gap })
                 }

@@ -99,6 +99,15 @@ impl Chunk<'_> {
     }
 }
 
+/// The TLS code of one file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TlsLibraries {
+    pub probed: Vec<String>,
+    pub unreadable: Vec<String>,
+    /// Whether one that is probed gives no event when a connection is freed.
+    pub frees_silently: bool,
+}
+
 /// What a socket is connected to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Peer {
@@ -147,6 +156,8 @@ pub enum Event<'a> {
         pid: u32,
         ready: Time,
     },
+    /// A process has mapped a file with TLS code.
+    TlsLibraries(u32, Box<TlsLibraries>),
     /// An event of the activity probes, whole.
     Activity(Cow<'a, [u8]>),
 }
@@ -192,6 +203,11 @@ pub fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
 }
 
 impl Stream {
+    /// Whether it is the plaintext of only one direction of a TLS connection.
+    pub fn is_one_way(self) -> bool {
+        matches!(self, Self::Tls { address, .. } if address & raw::ONE_WAY != 0)
+    }
+
     pub fn new(flags: u16, pid: u32, id: u64) -> Self {
         match flags {
             _ if flags & flag::TLS != 0 => Self::Tls { pid, address: id },

@@ -113,6 +113,7 @@ impl Intake {
                 }));
             }
             Event::TlsProbes { pid, ready } => self.tls.probes(pid, ready),
+            Event::TlsLibraries(pid, libraries) => self.tls.libraries(pid, *libraries),
             Event::Sample(..) | Event::Compat(_) | Event::Mapped(_) | Event::Activity(_) => {}
         }
         self.pass_on();
@@ -204,6 +205,10 @@ impl Intake {
                     }
                     self.decode(end, chunk);
                 }
+                Outcome::Bound(end) => match self.links.triage.policy(end.connection) {
+                    Policy::Unknown => {}
+                    policy => self.tell_kernel(end.connection, policy),
+                },
                 Outcome::Mute(socket) => self.policies.push((socket, Policy::Mute)),
                 Outcome::Freed(end, pid) => {
                     self.connections.add_user(end, pid);
@@ -238,12 +243,12 @@ impl Intake {
     fn tell_kernel(&mut self, id: ConnectionId, policy: Policy) {
         let Some(connection) = self.connections.get(id) else { return };
         for end in EndId::both(id) {
-            let stream = if self.tls.is_encrypted(end) {
-                self.tls.plaintext_of(end)
-            } else {
-                connection.stream(end.side)
+            let streams = match (self.tls.is_encrypted(end), policy) {
+                (true, Policy::Mcp | Policy::Unknown) => self.tls.plaintext_of(end),
+                (true, _) => self.tls.dispensable(end),
+                (false, _) => Vec::from_iter(connection.stream(end.side)),
             };
-            let change = stream.map(|stream| (stream, policy));
+            let change = streams.into_iter().map(|stream| (stream, policy));
             // The two ends of a pipe are one stream.
             self.policies
                 .extend(change.filter(|_| connection.class != Class::Pipe || end < end.opposite()));

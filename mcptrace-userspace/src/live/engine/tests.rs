@@ -188,6 +188,16 @@ fn a_reply_is_kept_where_another_thread_sees_the_client_go_before_its_write_retu
     assert_eq!(kernel.finish(), ["s1 ?>11", "s1 11>?"]);
 }
 
+/// Asserts that a request's plaintext has found this socket, which is muted once the reply has had plaintext too.
+#[track_caller]
+fn assert_tied(kernel: &mut Script, plaintext: Stream, socket: Stream) {
+    assert_eq!(kernel.policies(), [(plaintext, Policy::Mcp)]);
+    let reply = "HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n";
+    kernel.io(10, READ, socket, tls_record(reply.len() as u16 + 17));
+    kernel.io(10, READ, plaintext, reply);
+    assert_eq!(kernel.policies(), [(socket, Policy::Mute)]);
+}
+
 #[test]
 fn a_go_write_of_several_records_finds_its_socket_by_the_first() {
     // The first record of a connection, and the third in TLS 1.3 and with AES-GCM in TLS 1.2.
@@ -198,13 +208,8 @@ fn a_go_write_of_several_records_finds_its_socket_by_the_first() {
         kernel.io(10, WRITE, Stream::Tls { pid: 10, address: 1 }, post);
         let socket = kernel.connect(10, 1, [5000, 443]);
         kernel.io(10, WRITE, socket, tls_record(length));
-        // Ciphertext is muted once it has its plaintext.
         let plaintext = Stream::Tls { pid: 10, address: 1 };
-        assert_eq!(
-            kernel.policies(),
-            [(socket, Policy::Mute), (plaintext, Policy::Mcp)],
-            "{length}"
-        );
+        assert_tied(&mut kernel, plaintext, socket);
     }
 }
 
@@ -220,7 +225,7 @@ fn go_writes_of_one_size_find_their_sockets_by_descriptor() {
     let socket = kernel.connect(10, 1, [5000, 443]);
     kernel.io(10, WRITE, socket, tls_record(post.len() as u16 + 17));
     let plaintext = Stream::Tls { pid: 10, address: 4 };
-    assert_eq!(kernel.policies(), [(socket, Policy::Mute), (plaintext, Policy::Mcp)]);
+    assert_tied(&mut kernel, plaintext, socket);
 }
 
 #[test]
@@ -237,7 +242,7 @@ fn a_go_write_is_not_tied_to_a_closed_socket_that_had_its_descriptor() {
     kernel.io(10, WRITE, plaintext, &post);
     let socket = kernel.connect(10, 2, [5001, 443]);
     kernel.io(10, WRITE, socket, tls_record(post.len() as u16 + 17));
-    assert_eq!(kernel.policies(), [(socket, Policy::Mute), (plaintext, Policy::Mcp)]);
+    assert_tied(&mut kernel, plaintext, socket);
 }
 
 #[test]

@@ -19,10 +19,10 @@ use aya::programs::UProbe;
 use aya::programs::uprobe::{UProbeLink, UProbeScope};
 
 use super::files::{FileId, Files};
-use super::libraries::{Probe, Site};
+use super::libraries::{Probe, Site, Survey};
 use super::pause::Pause;
 use crate::evidence::{Gap, GapReason, Time};
-use crate::live::event::Clock;
+use crate::live::event::{Clock, TlsLibraries};
 
 /// A child that has not run another program by now is a worker, which goes on using its parent's TLS.
 const FORK_DELAY: Duration = Duration::from_millis(20);
@@ -41,6 +41,7 @@ pub enum Request {
 pub enum Report {
     /// When the process's probes were all in place; the far future while they are being attached.
     Ready(u32, Time),
+    Libraries(u32, Box<TlsLibraries>),
     Failed(Box<Gap>),
 }
 
@@ -80,42 +81,59 @@ impl Attacher {
 
     /// Probes the TLS code that a process has mapped.
     pub fn scan(&mut self, pid: u32) {
-        crate::procfs::mapped_code(pid).into_iter().for_each(|path| self.probe(pid, path));
+        for path in crate::procfs::mapped_code(pid) {
+            let survey = self.probe(pid, path);
+            self.name_libraries(pid, &survey.unwrap_or_default());
+        }
     }
 
     /// Probes what a command is likely to load, before it runs: a quick client is done before its mappings are read.
     pub fn anticipate(&mut self, pid: u32, program: &Path) {
-        self.probe(pid, program.into());
+        let survey = self.probe(pid, program.into()).unwrap_or_default();
+        self.name_libraries(pid, &survey);
         self.probe_system_library(pid, OPENSSL);
-        let file = program.is_file().then(|| File::open(program).ok()).flatten();
-        if file.is_some_and(|file| self.files.survey(&file).links_gnutls) {
-            self.probe_system_library(pid, GNUTLS);
+        if survey.links_gnutls {
+            let survey = self.probe_system_library(pid, GNUTLS);
+            self.name_libraries(pid, &survey.unwrap_or_default());
         }
     }
 
-    fn probe_system_library(&mut self, pid: u32, name: &str) {
-        for folder in ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"] {
-            self.probe(pid, format!("{folder}/{name}").into());
+    fn probe_system_library(&mut self, pid: u32, name: &str) -> Option<Arc<Survey>> {
+        let folders = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
+        folders
+            .map(|folder| self.probe(pid, Path::new(folder).join(name)))
+            .into_iter()
+            .flatten()
+            .next()
+    }
+
+    fn name_libraries(&self, pid: u32, survey: &Survey) {
+        if !survey.probed.is_empty() || !survey.unreadable.is_empty() {
+            let (probed, unreadable) = (survey.probed.clone(), survey.unreadable.clone());
+            let libraries =
+                TlsLibraries { probed, unreadable, frees_silently: survey.frees_silently() };
+            let _ = self.reports.send(Report::Libraries(pid, Box::new(libraries)));
         }
     }
 
-    fn probe(&mut self, pid: u32, path: PathBuf) {
-        let Some(metadata) = fs::metadata(&path).ok().filter(fs::Metadata::is_file) else { return };
-        let id = FileId::of(&metadata);
+    /// Gives what the file holds, if it can be read.
+    fn probe(&mut self, pid: u32, path: PathBuf) -> Option<Arc<Survey>> {
+        let id = FileId::of(&fs::metadata(&path).ok().filter(fs::Metadata::is_file)?);
+        let known = self.files.known(id);
         let owner = if self.whole_files { 0 } else { pid };
         if let Some((ready, _)) = self.links.get(&owner).and_then(|files| files.get(&id)) {
             if self.whole_files {
                 let _ = self.reports.send(Report::Ready(pid, *ready));
             }
-            return;
+            return known;
         }
-        if self.files.has_nothing_to_probe(id) {
-            return;
+        if known.as_ref().is_some_and(|survey| survey.sites.is_empty()) {
+            return known;
         }
-        let Ok(file) = File::open(&path) else { return };
+        let file = File::open(&path).ok()?;
         let survey = self.files.survey(&file);
         if survey.sites.is_empty() {
-            return;
+            return Some(survey);
         }
         let _ = self.reports.send(Report::Ready(pid, Time(i64::MAX)));
         let links = self.attach(&survey.sites, &file, owner);
@@ -135,6 +153,7 @@ impl Attacher {
             Vec::new()
         });
         self.links.entry(owner).or_default().insert(id, (self.clock.now(), links));
+        Some(survey)
     }
 
     fn attach(&mut self, sites: &[Site], file: &File, owner: u32) -> Result<Vec<UProbeLink>> {

@@ -35,15 +35,15 @@ impl Files {
         self.surveys.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// False also for a file that has not been surveyed. This never waits for a survey.
-    pub fn has_nothing_to_probe(&self, id: FileId) -> bool {
-        self.surveys().get(&id).is_some_and(|survey| survey.sites.is_empty())
+    /// The survey of a file that has had one. This never waits for one to be made.
+    pub fn known(&self, id: FileId) -> Option<Arc<Survey>> {
+        self.surveys().get(&id).cloned()
     }
 
     pub fn survey(&self, file: &File) -> Arc<Survey> {
         let Ok(id) = file.metadata().map(|found| FileId::of(&found)) else { return Arc::default() };
-        if let Some(known) = self.surveys().get(&id) {
-            return known.clone();
+        if let Some(known) = self.known(id) {
+            return known;
         }
         let survey = Arc::new(self.surveyor.survey(file));
         let mut surveys = self.surveys();

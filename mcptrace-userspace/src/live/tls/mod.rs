@@ -80,7 +80,8 @@ impl Tls {
     /// Pauses a process whose new program has, or may have, a TLS library of its own.
     fn pause(&mut self, pid: u32) -> Option<Pause> {
         let program = self.may_pause.then(|| fs::metadata(procfs::path(pid, "exe")))?.ok()?;
-        if program.len() < LARGE_FILE || self.files.has_nothing_to_probe(FileId::of(&program)) {
+        let known = self.files.known(FileId::of(&program));
+        if program.len() < LARGE_FILE || known.is_some_and(|survey| survey.sites.is_empty()) {
             return None;
         }
         let (pause, holder) = Pause::begin(pid)?;

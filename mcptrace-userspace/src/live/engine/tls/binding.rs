@@ -25,7 +25,7 @@ const MAX_WAITING_BYTES: u64 = 128 << 20;
 pub struct Transfer {
     pub call: Call,
     pub end: EndId,
-    /// The lengths of its records of application data.
+    /// The lengths of the records of application data that it is part of.
     pub records: Vec<u16>,
     pub length: u64,
 }
@@ -94,9 +94,18 @@ impl Binding {
                 && transfer.length > least
                 && transfer.records.iter().any(padded)
         };
+        // A library may put several writes in one record.
+        let has_all = |unbound: &Unbound| {
+            let total: u64 = unbound.chunks.iter().map(Chunk::length).sum();
+            let sizes = OVERHEADS.map(|added| total.min(MAX_PLAINTEXT) + added);
+            transfer.records.iter().any(|record| sizes.contains(&u64::from(*record)))
+        };
         waiting()
-            .filter(|unbound| transfer.fits(&unbound.chunks[0]))
-            .min_by_key(|unbound| unbound.chunks[0].call.fd != transfer.call.fd)
+            .filter(|unbound| transfer.fits(&unbound.chunks[0]) || has_all(unbound))
+            .min_by_key(|unbound| {
+                let call = unbound.chunks[0].call;
+                (call.fd != transfer.call.fd, call.thread != transfer.call.thread)
+            })
             .or_else(|| waiting().find(is_next))
             .map(|unbound| unbound.stream)
     }

@@ -1,7 +1,9 @@
 //! The second stage: puts TLS plaintext in the place of its socket's ciphertext, and says so where there is none.
 
+mod audit;
 mod binding;
 mod handshake;
+mod process;
 mod records;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -9,18 +11,20 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use self::audit::{Audit, BULK};
 use self::binding::{Binding, Transfer};
 use self::handshake::Handshake;
+use self::process::Coverage;
 use self::records::{APPLICATION_DATA, CHANGE_CIPHER_SPEC, HANDSHAKE, HEADER, records};
 use super::connections::Connections;
 use super::ids::{ConnectionId, EndId};
 use super::running::Running;
 use crate::evidence::{Gap, GapReason, Record, Time, TlsFailure};
-use crate::live::event::{Call, Chunk, Content, Stream};
-use crate::protocol::{Access, Pair};
+use crate::live::event::{Call, Chunk, Content, Stream, TlsLibraries};
+use crate::protocol::{Access, Pair, Two};
 
-/// A record longer than this is neither an alert nor the end of a handshake.
-const BULK: u16 = 100;
+/// The most ciphertext that is copied, once some plaintext has come, in the wait for the other direction's.
+const MAX_AUDITED: u64 = 1 << 20;
 /// How long plaintext waits for its socket, and ciphertext for its plaintext.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// More handshakes than a proxy has read and not yet passed on.
@@ -34,6 +38,8 @@ pub enum Outcome {
     Plaintext(EndId, Chunk<'static>),
     /// The ciphertext of this socket is of no more use.
     Mute(Stream),
+    /// Another stream of plaintext has been tied to this end.
+    Bound(EndId),
     /// A connection whose socket was never found has been freed by this process.
     Freed(EndId, u32),
     Record(Box<Record>),
@@ -45,8 +51,7 @@ pub struct Tls {
     /// The end that each TLS connection has been tied to.
     bound: HashMap<Stream, EndId>,
     binding: Binding,
-    /// By process, when its probes were all in place.
-    ready: HashMap<u32, Time>,
+    processes: HashMap<u32, Coverage>,
     /// The ends that have carried application data with no plaintext.
     suspects: BTreeSet<EndId>,
     /// The random numbers of the latest handshakes that traced processes have read, with those processes.
@@ -57,7 +62,11 @@ pub struct Tls {
 /// An end that carries TLS.
 #[derive(Default)]
 struct Cipher {
-    plaintext: Option<Stream>,
+    /// One stream serves both directions, unless the probes are on a cipher.
+    plaintext: Pair<Access, Option<Stream>>,
+    audit: Audit,
+    /// Whether its ciphertext is no longer looked at.
+    muted: bool,
     hung_up: bool,
     pid: u32,
     /// The calls that carried application data, and when the first did.
@@ -71,6 +80,12 @@ struct Cipher {
     /// Whether its process only passes the ciphertext on from another connection, which is judged in its place.
     is_tunnel: bool,
     reported: bool,
+}
+
+impl Cipher {
+    fn has_plaintext(&self) -> bool {
+        self.plaintext.values().any(Option::is_some)
+    }
 }
 
 /// What is known of an end's earlier bytes.
@@ -92,12 +107,27 @@ impl Tls {
     }
 
     pub fn probes(&mut self, pid: u32, ready: Time) {
-        self.ready.insert(pid, ready);
+        self.processes.entry(pid).or_default().ready = Some(ready);
+    }
+
+    pub fn libraries(&mut self, pid: u32, libraries: TlsLibraries) {
+        self.processes.entry(pid).or_default().add(libraries);
+    }
+
+    fn ready(&self, pid: u32) -> Option<Time> {
+        self.processes.get(&pid)?.ready
+    }
+
+    /// Whether another connection may come to have this one's name with no event between them.
+    fn is_freed_silently(&self, plaintext: Stream) -> bool {
+        let Stream::Tls { pid, .. } = plaintext else { return false };
+        !plaintext.is_one_way()
+            && self.processes.get(&pid).is_some_and(|process| process.frees_silently)
     }
 
     pub fn forget_process(&mut self, pid: u32) {
         self.binding.forget_process(pid);
-        self.ready.remove(&pid);
+        self.processes.remove(&pid);
     }
 
     pub fn is_encrypted(&self, end: EndId) -> bool {
@@ -109,9 +139,26 @@ impl Tls {
         self.bound.get(&plaintext).copied()
     }
 
-    /// The TLS connection that an end has been tied to, while that lasts.
-    pub fn plaintext_of(&self, end: EndId) -> Option<Stream> {
-        self.ciphers.get(&end)?.plaintext.filter(|stream| self.end_of(*stream) == Some(end))
+    /// The streams of plaintext that an end has been tied to, while that lasts.
+    pub fn plaintext_of(&self, end: EndId) -> Vec<Stream> {
+        let streams = self
+            .ciphers
+            .get(&end)
+            .into_iter()
+            .flat_map(|cipher| cipher.plaintext.values().flatten());
+        let mut streams: Vec<_> =
+            streams.copied().filter(|stream| self.end_of(*stream) == Some(end)).collect();
+        streams.dedup();
+        streams
+    }
+
+    /// Those of them that the kernel may be told to pass over. It would go on doing so for the next connection at the
+    /// same address, and lose its first bytes, unless it sees this one freed.
+    pub fn dispensable(&self, end: EndId) -> Vec<Stream> {
+        self.plaintext_of(end)
+            .into_iter()
+            .filter(|stream| !self.is_freed_silently(*stream))
+            .collect()
     }
 
     /// Takes a socket's chunk if it is ciphertext.
@@ -135,24 +182,38 @@ impl Tls {
             self.ciphers.insert(end, Cipher { handshake, ..Cipher::default() });
             self.outcomes.push(Outcome::Began(end));
         }
-        let Some(cipher) = self.ciphers.get_mut(&end).filter(|cipher| cipher.plaintext.is_none())
-        else {
+        let Some(cipher) = self.ciphers.get_mut(&end).filter(|cipher| !cipher.muted) else {
             return true;
         };
-        cipher.pid = call.pid;
-        self.follow_handshake(end, chunk, connections);
-        let Some(cipher) = self.ciphers.get_mut(&end).filter(|_| chunk.first) else { return true };
+        let records = cipher.audit.ciphertext(call.access, seen, chunk.position + chunk.length());
+        let is_free = cipher.plaintext[call.access].is_none();
+        if cipher.has_plaintext() {
+            self.review(end, call.time, connections);
+        } else {
+            cipher.pid = call.pid;
+            self.follow_handshake(end, chunk, connections);
+            self.suspect(end, &call, bytes);
+        }
+        if is_free
+            && let Some(stream) =
+                self.binding.transfer(Transfer { call, end, records, length: chunk.length() })
+        {
+            self.bind(stream, end, call, connections);
+        }
+        true
+    }
+
+    /// Counts the application data of an end that has had no plaintext. `bytes` begin a call.
+    fn suspect(&mut self, end: EndId, call: &Call, bytes: &[u8]) {
+        let Some(cipher) = self.ciphers.get_mut(&end) else { return };
         cipher.saw_handshake |= records(bytes).any(|record| record.0 == HANDSHAKE);
-        let records: Vec<_> = records(bytes)
-            .filter(|record| record.0 == APPLICATION_DATA)
-            .map(|record| record.1)
-            .collect();
+        let data = || records(bytes).filter(|record| record.0 == APPLICATION_DATA);
         // A handshake's own encrypted records follow others in the same call.
-        if records.iter().any(|length| *length > BULK)
+        if data().any(|record| record.1 > BULK)
             && (bytes[0] == APPLICATION_DATA
                 || call.access == Access::Write
                     && bytes[0] == CHANGE_CIPHER_SPEC
-                    && records.len() > 1)
+                    && data().count() > 1)
         {
             cipher.bulk[call.access] += 1;
             cipher.first_use.get_or_insert(call.time);
@@ -160,12 +221,38 @@ impl Tls {
                 cipher.suspected = call.time;
             }
         }
-        if let Some(stream) =
-            self.binding.transfer(Transfer { call, end, records, length: chunk.length() })
+    }
+
+    /// Mutes the socket of an end whose probes have proved themselves, or else starts the wait for what is missing.
+    fn review(&mut self, end: EndId, now: Time, connections: &Connections) {
+        let Some(cipher) = self.ciphers.get_mut(&end).filter(|cipher| !cipher.muted) else {
+            return;
+        };
+        let is_long =
+            cipher.audit.ciphertext_bytes() > MAX_AUDITED && cipher.audit.missing(true).is_none();
+        let is_done = |access| {
+            cipher.plaintext[access].is_some() && (cipher.audit.is_verified(access) || is_long)
+        };
+        if Access::BOTH.into_iter().all(is_done) {
+            cipher.muted = true;
+            let socket =
+                connections.get(end.connection).and_then(|connection| connection.stream(end.side));
+            self.outcomes.extend(
+                socket.filter(|socket| matches!(socket, Stream::Socket(_))).map(Outcome::Mute),
+            );
+        } else if !cipher.reported
+            && cipher.audit.missing(false).is_some()
+            && self.suspects.insert(end)
         {
-            self.bind(stream, end, call, connections);
+            cipher.suspected = now;
         }
-        true
+    }
+
+    fn audit(&mut self, end: EndId, plaintext: &Chunk<'_>, connections: &Connections) {
+        if let Some(cipher) = self.ciphers.get_mut(&end).filter(|cipher| !cipher.muted) {
+            cipher.audit.plaintext(plaintext.call.access, plaintext.length());
+            self.review(end, plaintext.call.time, connections);
+        }
     }
 
     fn follow_handshake(&mut self, end: EndId, chunk: &Chunk<'_>, connections: &Connections) {
@@ -214,8 +301,11 @@ impl Tls {
         running: &Running,
     ) -> Option<(EndId, Chunk<'a>)> {
         let end = self.end_of(chunk.stream).or_else(|| {
-            let is_free =
-                |end| self.ciphers.get(&end).is_some_and(|cipher| cipher.plaintext.is_none());
+            let is_free = |end| {
+                self.ciphers
+                    .get(&end)
+                    .is_some_and(|cipher| cipher.plaintext[chunk.call.access].is_none())
+            };
             let end = self.binding.socket_of(&chunk, running, is_free)?;
             self.bind(chunk.stream, end, chunk.call, connections);
             Some(end)
@@ -225,6 +315,7 @@ impl Tls {
             chunk.call.time = chunk.entered;
         }
         if let Some(end) = end {
+            self.audit(end, &chunk, connections);
             return Some((end, chunk));
         }
         let time = chunk.call.time;
@@ -238,22 +329,27 @@ impl Tls {
         log::debug!("{stream:?} is the plaintext of {end:?}");
         self.bound.insert(stream, end);
         self.suspects.remove(&end);
-        let socket =
-            connections.get(end.connection).and_then(|connection| connection.stream(end.side));
-        self.outcomes.extend(socket.filter(|socket| *socket != stream).map(Outcome::Mute));
+        let ready = self.ready(call.pid);
         let cipher = self.ciphers.entry(end).or_default();
-        (cipher.plaintext, cipher.pid, cipher.handshake) = (Some(stream), call.pid, None);
+        let is_first = !cipher.has_plaintext();
+        for access in
+            Access::BOTH.into_iter().filter(|access| *access == call.access || !stream.is_one_way())
+        {
+            cipher.plaintext[access] = Some(stream);
+        }
+        (cipher.pid, cipher.handshake) = (call.pid, None);
         // While probes are being attached, one direction may have them and the other not.
-        let since = cipher.first_use.unwrap_or(call.time);
-        let early = self.ready.get(&call.pid).is_some_and(|ready| since < *ready);
+        let early = ready.is_some_and(|ready| cipher.first_use.unwrap_or(call.time) < ready);
         let unread = !cipher.saw_handshake
             && cipher.bulk[Access::Read] > u32::from(call.access == Access::Read);
-        if !cipher.reported && (early || unread) {
-            self.report(end, call.time, connections);
+        if is_first && (early || unread) {
+            self.report(end, None, call.time, connections);
         }
-        self.outcomes.extend(
-            self.binding.take(stream).into_iter().map(|chunk| Outcome::Plaintext(end, chunk)),
-        );
+        self.outcomes.extend((!is_first).then_some(Outcome::Bound(end)));
+        for chunk in self.binding.take(stream) {
+            self.audit(end, &chunk, connections);
+            self.outcomes.push(Outcome::Plaintext(end, chunk));
+        }
     }
 
     /// Decodes plaintext whose socket was not found as a connection of its own, with no known peer.
@@ -267,6 +363,16 @@ impl Tls {
             Call { time: now, pid, access: Access::Write, ..Call::default() },
             connections,
         );
+        // Its other direction has another name, so what this one says cannot be put with it.
+        if stream.is_one_way() {
+            let detail = "one direction of a TLS connection could not be tied to its socket; trace the other end";
+            let gap = Gap {
+                time: Some(now),
+                pid: Some(pid),
+                ..Gap::new(GapReason::TlsUnreadable, detail)
+            };
+            self.outcomes.push(Outcome::Record(Box::new(gap.into())));
+        }
     }
 
     fn bind_overdue(&mut self, before: Time, now: Time, connections: &mut Connections) {
@@ -304,48 +410,77 @@ impl Tls {
         let is_due =
             |end: &EndId| self.ciphers.get(end).is_none_or(|cipher| cipher.suspected <= before);
         let due: Vec<_> = self.suspects.iter().copied().filter(is_due).collect();
-        due.into_iter().for_each(|end| self.judge(end, now, connections));
+        due.into_iter().for_each(|end| self.examine(end, false, now, connections));
     }
 
     /// An end has been closed by all its users.
     pub fn closed(&mut self, end: EndId, now: Time, connections: &Connections) {
         self.report_handshake(end, true, now, connections);
         self.judge(end, now, connections);
-    }
-
-    /// Reports an end whose application data has had no plaintext.
-    pub fn judge(&mut self, end: EndId, now: Time, connections: &Connections) {
-        self.suspects.remove(&end);
-        let Some(cipher) = self.ciphers.get(&end).filter(|cipher| !cipher.is_tunnel) else {
-            return;
-        };
-        // The rest of a handshake and session tickets look like application data, so one direction shows little.
-        let (read, written) = (cipher.bulk[Access::Read], cipher.bulk[Access::Write]);
-        let doubtful = cipher.saw_handshake && self.ready.contains_key(&cipher.pid);
-        let used = read > 0 && written > 0 || read + written > if doubtful { 4 } else { 0 };
-        // Either end's plaintext, or gap, serves the whole connection.
-        let is_served = |end| {
-            self.ciphers.get(end).is_some_and(|c: &Cipher| c.plaintext.is_some() || c.reported)
-        };
-        if used && !EndId::both(end.connection).iter().any(is_served) {
-            self.report(end, now, connections);
+        for stream in self.plaintext_of(end) {
+            if self.is_freed_silently(stream) {
+                self.bound.remove(&stream);
+            }
         }
     }
 
-    fn report(&mut self, end: EndId, now: Time, connections: &Connections) {
-        let Some(cipher) = self.ciphers.get_mut(&end) else { return };
+    /// Reports an end whose application data has had no plaintext, now that no more can come.
+    pub fn judge(&mut self, end: EndId, now: Time, connections: &Connections) {
+        self.examine(end, true, now, connections);
+    }
+
+    fn examine(&mut self, end: EndId, ended: bool, now: Time, connections: &Connections) {
+        self.suspects.remove(&end);
+        let Some(cipher) =
+            self.ciphers.get(&end).filter(|cipher| !cipher.is_tunnel && !cipher.muted)
+        else {
+            return;
+        };
+        // The other end's plaintext, or gap, serves the whole connection.
+        let other = self.ciphers.get(&end.opposite());
+        if other.is_some_and(|other| other.reported) {
+            return;
+        }
+        if cipher.has_plaintext() {
+            let is_served = |access: &Access| {
+                other.is_some_and(|other| other.audit.is_verified(access.opposite()))
+            };
+            if let Some(missing) = cipher.audit.missing(ended).filter(|access| !is_served(access)) {
+                self.report(end, Some(missing), now, connections);
+            }
+            return;
+        }
+        // The rest of a handshake and session tickets look like application data, so one direction shows little.
+        let (read, written) = (cipher.bulk[Access::Read], cipher.bulk[Access::Write]);
+        let doubtful = cipher.saw_handshake && self.ready(cipher.pid).is_some();
+        let used = read > 0 && written > 0 || read + written > if doubtful { 4 } else { 0 };
+        if used && !other.is_some_and(Cipher::has_plaintext) {
+            self.report(end, None, now, connections);
+        }
+    }
+
+    /// Gives an end its one gap. `missing` is the direction that has no plaintext, if the other has.
+    fn report(
+        &mut self,
+        end: EndId,
+        missing: Option<Access>,
+        now: Time,
+        connections: &Connections,
+    ) {
+        let Some(cipher) = self.ciphers.get_mut(&end).filter(|cipher| !cipher.reported) else {
+            return;
+        };
         cipher.reported = true;
-        let is_late = |ready: &Time| Some(*ready) > cipher.first_use || !cipher.saw_handshake;
-        let gap = if self.ready.get(&cipher.pid).is_some_and(is_late) {
+        let unknown = Coverage::default();
+        let process = self.processes.get(&cipher.pid).unwrap_or(&unknown);
+        let is_early = |ready| missing.is_none() && Some(ready) > cipher.first_use;
+        let gap = if process.ready.is_some_and(|ready| is_early(ready) || !cipher.saw_handshake) {
             Gap::new(
                 GapReason::TlsAttachedLate,
                 "a TLS connection was used before the probes were on its library",
             )
         } else {
-            Gap::new(
-                GapReason::TlsUnreadable,
-                "a TLS connection cannot be read: only OpenSSL and Go can; trace the other end",
-            )
+            process.gap(missing)
         };
         let gap = Gap {
             time: cipher.first_use.or(Some(now)),
@@ -358,7 +493,9 @@ impl Tls {
 
     pub fn remove(&mut self, connection: ConnectionId) {
         for end in EndId::both(connection) {
-            self.plaintext_of(end).map(|stream| self.bound.remove(&stream));
+            for stream in self.plaintext_of(end) {
+                self.bound.remove(&stream);
+            }
             self.ciphers.remove(&end);
             self.suspects.remove(&end);
         }

@@ -49,6 +49,14 @@ pub struct Survey {
     pub links_gnutls: bool,
 }
 
+impl Survey {
+    /// Whether it has probes that name connections by their addresses, and none that says when one is freed.
+    pub fn frees_silently(&self) -> bool {
+        let has = |probes: &[Probe]| self.sites.iter().any(|site| probes.contains(&site.probe));
+        has(&[Probe::SslRead, Probe::SslReadEx]) && !has(&[Probe::SslFree])
+    }
+}
+
 pub fn survey(binary: &Binary, returns: ReturnProbes) -> Survey {
     let mut survey = Survey { links_gnutls: gnutls::is_linked(binary), ..Survey::default() };
     let mut families = Vec::new();
