@@ -278,15 +278,15 @@ impl Tls {
     fn report_handshake(&mut self, end: EndId, ended: bool, time: Time, connections: &Connections) {
         // Where both ends are traced, the client's record serves.
         let is_alone = !self.is_encrypted(end.opposite());
-        let Some(Cipher { handshake: Some(handshake), hung_up, pid, is_tunnel, .. }) =
+        let Some(Cipher { handshake: Some(handshake), hung_up, pid, is_tunnel, reported, .. }) =
             self.ciphers.get_mut(&end)
         else {
             return;
         };
-        if let Some(failure) = handshake
-            .failure(ended, *hung_up)
-            .filter(|_| !*is_tunnel && (is_alone || handshake.is_client()))
-        {
+        let Some(failure) = handshake.failure(ended, *hung_up) else { return };
+        // No application data follows a failed handshake, so none is missing.
+        *reported = true;
+        if !*is_tunnel && (is_alone || handshake.is_client()) {
             let failure =
                 TlsFailure { time: Some(time), pid: *pid, peer: peer(end, connections), ..failure };
             self.outcomes.push(Outcome::Record(Box::new(failure.into())));
