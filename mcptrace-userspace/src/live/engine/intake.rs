@@ -424,7 +424,9 @@ impl Intake {
                     && item.link.is_two_sided() =>
             {
                 self.links.withdraw(&item, &mut self.queue);
-                return None;
+                // Nothing more comes of a connection that has been retired, so its account is closed at once.
+                let is_retired = self.connections.get(item.link.connection_id()).is_none();
+                item.body = is_retired.then(|| self.links.settle(&item.link))??.into();
             }
             Body::Close { by, heirs, .. } => {
                 let heir = heirs.iter().copied().find(|heir| self.running.is_running(heir));

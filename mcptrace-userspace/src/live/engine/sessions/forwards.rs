@@ -15,7 +15,8 @@ use crate::protocol::{Id, json};
 
 /// The latest open requests of each receiver that a new one is compared with.
 const MAX_OPEN: usize = 256;
-const MAX_RECEIVERS: usize = 4096;
+/// Past this many requests or receivers in all, they are forgotten; a few calls then go unlinked.
+const MAX_TOTAL: usize = 4096;
 /// A request up to this size is kept as it is, and only read if another might pass it on.
 const MAX_KEPT: usize = 1024;
 /// Below this depth a value is compared as text.
@@ -27,6 +28,7 @@ const UNTRACED: u32 = 0;
 pub struct Forwards {
     /// By the process that received them.
     open: HashMap<u32, VecDeque<Open>>,
+    count: usize,
 }
 
 struct Open {
@@ -89,14 +91,15 @@ impl Forwards {
             None if request.bytes().len() <= MAX_KEPT => Content::Unread(request.bytes().into()),
             None => Content::Read(Ask::of(request.bytes())),
         };
-        if self.open.len() >= MAX_RECEIVERS {
-            self.open.retain(|_, open| !open.is_empty());
-            if self.open.len() >= MAX_RECEIVERS / 2 {
-                self.open.clear();
-            }
+        if self.count >= MAX_TOTAL || self.open.len() >= MAX_TOTAL {
+            *self = Self::default();
         }
         let open = self.open.entry(key(receiver)).or_default();
-        open.drain(..(open.len() + 1).saturating_sub(MAX_OPEN));
+        if open.len() < MAX_OPEN {
+            self.count += 1;
+        } else {
+            open.pop_front();
+        }
         open.push_back(Open { session: session.clone(), id: id.clone(), content, passed_to: None });
         forwarded
     }
@@ -108,6 +111,7 @@ impl Forwards {
                 open.iter().position(|open| open.session == *session && open.id == *id)
         {
             open.remove(at);
+            self.count -= 1;
         }
     }
 }
