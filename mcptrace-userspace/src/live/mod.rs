@@ -14,6 +14,7 @@ mod lifecycle;
 mod machine;
 mod probe_log;
 mod probes;
+mod replay;
 mod startup;
 mod stderr;
 mod targets;
@@ -27,10 +28,10 @@ use std::time::Duration;
 
 pub use activity::Options as ActivityOptions;
 pub use capture::Capture;
-pub use engine::journal::replay as replay_events;
 #[cfg(any(test, fuzzing))]
 pub use engine::simulator::simulate;
 pub use launch::Launched;
+pub use replay::replay as replay_events;
 
 use crate::evidence::{Process, Record, Sink, Targets, Time};
 use crate::protocol::Limits;

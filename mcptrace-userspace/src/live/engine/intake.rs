@@ -1,6 +1,6 @@
 //! Takes each event through the stages before the queue.
 
-use super::Config;
+use super::config::Config;
 use super::connections::{Class, Connections};
 use super::decode::{Caller, Decoders, Opening, Sighting};
 use super::host::Host;

@@ -1,21 +1,19 @@
-//! Records all that the engine is given, and replays it, so that a fault can be reproduced without a kernel.
+//! Records all that the engine is given, so that a fault can be reproduced without a kernel.
 //!
 //! A journal is JSON Lines for this version of mcptrace only. It holds every byte that the targets moved, MCP or not.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io::{self, BufRead, Write};
+use std::io::{self, Write};
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::config::Config;
 use super::host::Host;
-use super::{Config, Engine};
-use crate::evidence::{Count, Process, Record, Time};
-use crate::live::Output;
+use crate::evidence::{Process, Record, Time};
 use crate::live::event::{Event, Stream};
 use crate::protocol::Access;
 
@@ -84,9 +82,9 @@ impl Journal {
     }
 }
 
-type Answers = Rc<RefCell<HashMap<Question, Value>>>;
+pub type Answers = Rc<RefCell<HashMap<Question, Value>>>;
 
-enum Witness {
+pub enum Witness {
     Recording(Box<dyn Host>, Journal),
     /// Gives the latest recorded answer, so that an engine that has been changed can still ask.
     Replaying(Answers),
@@ -155,40 +153,4 @@ impl Host for Witness {
             *process = completed;
         }
     }
-}
-
-/// Runs a journal through a new engine. Gives the counts for the summary.
-pub fn replay(journal: impl BufRead, output: &mut dyn Output) -> Result<Vec<(Count, u64)>> {
-    let parse = |(number, line): (usize, io::Result<String>)| -> Result<Step> {
-        serde_json::from_str(&line?).with_context(|| {
-            format!("line {} is not an event that this version recorded", number + 1)
-        })
-    };
-    let mut steps = journal.lines().enumerate().map(parse).peekable();
-    let Some(Step::Begin(config)) = steps.next().transpose()? else {
-        bail!("it does not begin as recorded events do")
-    };
-    let answers = Answers::default();
-    let mut engine = Engine::new(config, Box::new(Witness::Replaying(answers.clone())));
-    while let Some(step) = steps.next().transpose()? {
-        while let Some(Ok(Step::Answer(question, answer))) =
-            steps.next_if(|next| matches!(next, Ok(Step::Answer(..))))
-        {
-            answers.borrow_mut().insert(question, answer);
-        }
-        match step {
-            Step::Event(event) => engine.event(event),
-            Step::Record(tag, text) => Record::parse(&tag, &text)
-                .transpose()?
-                .into_iter()
-                .for_each(|record| engine.record(record)),
-            Step::Tick(now) => engine.tick(now),
-            Step::Release => engine.release(output)?,
-            Step::Finish { lost } => return Ok(engine.finish(lost, output)?),
-            Step::Begin(_) | Step::Answer(..) => {}
-        }
-        engine.take_policies();
-    }
-    // The tracer was killed.
-    Ok(engine.finish(0, output)?)
 }

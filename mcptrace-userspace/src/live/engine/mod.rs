@@ -9,6 +9,7 @@
 //!
 //! Each stage owns its state. This file and `intake` only hand one stage's output to the next.
 
+mod config;
 mod connections;
 mod decode;
 mod host;
@@ -32,8 +33,7 @@ mod unpiped;
 
 use std::io;
 
-use serde::{Deserialize, Serialize};
-
+pub use self::config::Config;
 pub use self::host::Host;
 use self::ids::Ticket;
 use self::intake::Intake;
@@ -45,19 +45,9 @@ use self::sessions::Sessions;
 use super::Output;
 use super::event::{Event, Policy, Stream};
 use crate::evidence::{Count, Record, Sink, Time};
-use crate::protocol::Limits;
 
 /// Past this much in the queue, nothing waits.
 const MAX_WEIGHT: usize = 160 << 20;
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Config {
-    pub limits: Limits,
-    /// The bytes held for unfinished messages, all streams together.
-    pub max_held: usize,
-    /// Whether the whole host is traced.
-    pub all: bool,
-}
 
 pub struct Engine {
     intake: Intake,
@@ -74,7 +64,7 @@ impl Engine {
         }
     }
 
-    /// An engine that also writes all its input to a journal, from which [`journal::replay`] repeats its work.
+    /// An engine that also writes all its input to a journal, from which `live::replay` repeats its work.
     pub fn with_journal(config: Config, host: Box<dyn Host>, file: Box<dyn io::Write>) -> Self {
         let journal = Journal::new(config, file);
         Self { journal: Some(journal.clone()), ..Self::new(config, journal.watch(host)) }
