@@ -6,6 +6,10 @@ use super::ids::{ConnectionId, Ticket};
 use super::item::Item;
 use crate::evidence::{Process, Record};
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly every entry is an item, and a box would cost an allocation each"
+)]
 pub enum Entry {
     /// Something seen on a link. Whether it is written depends on its session.
     Item(Item),

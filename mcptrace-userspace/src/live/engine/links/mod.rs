@@ -313,7 +313,7 @@ impl Links {
     pub fn idle(&mut self, connection: ConnectionId) {
         if matches!(self.triage.policy(connection), Policy::Mute | Policy::Skim) {
             self.triage.set(connection, Policy::Unknown);
-            self.all.get_mut(&connection).map(|duplex| duplex.muted = false);
+            self.all.entry(connection).and_modify(|duplex| duplex.muted = false);
         }
     }
 
