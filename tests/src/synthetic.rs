@@ -70,7 +70,12 @@ impl Synthetic {
     }
 
     /// A request or notification from the client, or a reply from the server.
-    pub fn message(&mut self, session: u64, micros: u64, mut body: Value) {
+    pub fn message(&mut self, session: u64, micros: u64, body: Value) {
+        self.message_with(session, micros, body, json!({}));
+    }
+
+    /// The same, in a record with further members.
+    pub fn message_with(&mut self, session: u64, micros: u64, mut body: Value, members: Value) {
         body["jsonrpc"] = "2.0".into();
         let (raw, server) = (body.to_string(), 200 + session);
         let (kind, sender, receiver, direction) = match (body.get("method"), body.get("id")) {
@@ -88,6 +93,7 @@ impl Synthetic {
             record[name] = body[name].clone();
         }
         record["raw"] = raw.into();
+        record.as_object_mut().unwrap().extend(members.as_object().unwrap().clone());
         self.record("message", record);
     }
 

@@ -113,6 +113,47 @@ fn spans_follow_the_conventions_and_keep_their_trace() {
 }
 
 #[test]
+fn each_export_links_the_sides_of_a_bridge_and_has_standard_error_masked() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("live.jsonl");
+    let mut file = Synthetic::create(&path);
+    let call = |id| json!({"id": id, "method": "tools/call", "params": {"name": "a"}});
+    file.message(1, 0, call(1));
+    file.message_with(2, 1000, call(7), json!({"forwards": {"session": "s1", "id": 1}}));
+    file.record("log", json!({"pid": 202, "session": "s2", "raw": "using password=hunter2\n"}));
+    file.message(2, 11_000, json!({"id": 7, "result": {}}));
+    file.message(1, 14_000, json!({"id": 1, "result": {}}));
+    file.seal();
+    let export = |format| mcptrace!("export", path, "--format", format).ok();
+    let line = "using password=[masked]";
+
+    let [inner, outer] = &spans(&export("otlp").stdout)[..] else { panic!("two spans") };
+    assert_holds(outer, json!({"parent": "", "mcptrace.between_ms": 4.0, "events": []}));
+    assert_holds(
+        inner,
+        json!({"trace": outer["trace"], "parent": outer["span"], "events": [{"mcptrace.log": line}]}),
+    );
+    let events = export("timesketch").records();
+    assert_eq!(events[1]["forwards"], json!({"session": "s1", "id": 1}));
+    assert!(events[2]["message"].as_str().unwrap().ends_with(line));
+    assert_holds(
+        &events[4],
+        json!({"forwarded_as": {"session": "s2", "id": 7}, "between_ms": 4.0}),
+    );
+    let rows = export("csv").stdout;
+    let rows: Vec<_> = rows.lines().collect();
+    assert!(
+        rows[1].ends_with(&format!(",s1 #1,,{line}")) && rows[2].ends_with(",,4,"),
+        "{rows:#?}"
+    );
+
+    let page = folder.path().join("report.html");
+    mcptrace!("report", path, "-o", page).ok();
+    let page = fs::read_to_string(page).unwrap();
+    assert!(page.contains(line) && page.contains("4.0 ms in between") && !page.contains("hunter2"));
+}
+
+#[test]
 fn csv_holds_no_formula() {
     let folder = tempfile::tempdir().unwrap();
     let (path, csv) = (sample(folder.path(), 0), folder.path().join("calls.csv"));

@@ -96,6 +96,18 @@ fn records_are_cited_by_their_own_file_and_number() {
 }
 
 #[test]
+fn no_file_of_a_folder_is_overwritten_by_its_own_export() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = series(folder.path(), 2);
+    let export =
+        |to: &Path| mcptrace!("export", folder.path(), "--format", "csv", "--force", "-o", to);
+    assert!(export(&paths[0]).exits(2).stderr.contains("it is the evidence"));
+    for _ in 0..2 {
+        export(&folder.path().join("calls.csv")).ok();
+    }
+}
+
+#[test]
 fn the_files_that_are_kept_have_no_finding_and_a_hole_is_never_complete() {
     let folder = tempfile::tempdir().unwrap();
     let paths = series(folder.path(), 5);
@@ -192,7 +204,8 @@ fn a_step_of_the_clock_moves_times_and_no_duration() {
 #[test]
 fn following_crosses_files_and_ends_when_the_writer_is_killed() {
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("live.jsonl");
+    // With no suffix, the current file's name sorts before those of the older ones.
+    let path = folder.path().join("live");
     let mut live = cmd!(binary(), "live", "-q", "--no-tls", "-o", path, "--rotate", "2kB", "--");
     let answer = r#"cat | sed -u 's/"method".*/"result":{"content":[]}}/' | cat"#;
     let mut tracer = Process::spawn(live.args(["sh", "-c", answer]));

@@ -37,5 +37,6 @@ for line in sys.stdin:
                 "nanos": took,
                 "status": span.status.code,
                 "why": span.status.message,
+                "events": [flat(event.attributes) for event in span.events],
             }
             print(json.dumps(ids | facts | flat(group.resource.attributes) | flat(span.attributes)))

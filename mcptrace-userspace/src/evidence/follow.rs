@@ -157,7 +157,11 @@ impl Successors {
         let beside = fs::read_dir(self.named.with_file_name(".")).into_iter().flatten().flatten();
         let paths = beside.map(|entry| self.named.with_file_name(entry.file_name()));
         let mut paths: Vec<_> = paths.filter(|path| stem(path) == stem(&self.named)).collect();
-        paths.sort_unstable();
+        let is_numbered = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            name.split('.').skip(1).any(|word| word.len() >= 6 && word.parse::<u64>().is_ok())
+        };
+        paths.sort_by_cached_key(|path| (!is_numbered(path), path.clone()));
         for path in paths.into_iter().rev() {
             match open(&path).map(|(_, found)| found) {
                 Some(found) if found.follows(header) => {

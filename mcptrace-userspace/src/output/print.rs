@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::text;
 use crate::analysis::envelope::{Context, Envelope};
+use crate::analysis::inputs::Input;
 
 /// Whether standard output takes colour, by the terminal and by `NO_COLOR`.
 pub fn color() -> bool {
@@ -30,7 +31,12 @@ pub fn stdout(write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>) -> anyho
 /// Refuses an output file before any work is done. `--force` replaces an old result, never the evidence itself.
 pub fn check_output(path: &Path, force: bool, inputs: &[PathBuf]) -> anyhow::Result<()> {
     let real = path.canonicalize().ok();
-    let is_input = real.is_some() && inputs.iter().any(|input| input.canonicalize().ok() == real);
+    let is_read_from = |real: &Path, input: PathBuf| {
+        let is_evidence = || Input::open(real).is_ok_and(|found| found.header().is_some());
+        *real == input || real.starts_with(input) && real.is_file() && is_evidence()
+    };
+    let mut inputs = inputs.iter().filter_map(|input| input.canonicalize().ok());
+    let is_input = real.is_some_and(|real| inputs.any(|input| is_read_from(&real, input)));
     anyhow::ensure!(
         !is_input,
         "cannot write {}: it is the evidence; choose another name",

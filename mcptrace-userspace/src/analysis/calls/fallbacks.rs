@@ -104,7 +104,11 @@ impl Fallbacks {
                 && (held.call.is("server/discover") || handshake.transport == Some(Transport::Sse))
         };
         let tries = self.0.extract_if(.., is_try);
-        ended.extend(tries.map(|held| Call { outcome: Some(Outcome::Fallback), ..held.call }));
+        ended.extend(tries.map(|held| Call {
+            outcome: Some(Outcome::Fallback),
+            lost_server: false,
+            ..held.call
+        }));
     }
 
     /// Gives the calls that no good handshake has followed in time, which have failed. With no time, it gives all.

@@ -18,7 +18,7 @@ pub use call::{Call, Ending};
 use departures::Departures;
 use ended::Ended;
 pub use forwards::{Outer, Start};
-use open::{Key, Open, by_age};
+use open::{Key, MAX_SEARCHED, Open, by_age};
 pub use outcome::Outcome;
 pub use step::{Role, Step};
 
@@ -169,7 +169,7 @@ impl Calls {
         let earlier = match twin {
             Some((key, _, Some(_))) => Some(key),
             _ if ties.is_retry => {
-                let asked = self.input_key(&call, ties.request_state);
+                let asked = self.open.input_key(&call, ties.request_state);
                 self.open.waiting(&call.session, asked).next().map(|(key, _)| key)
             }
             _ => None,
@@ -191,7 +191,7 @@ impl Calls {
         self.ended.begin(&call);
         call.progress_key = ties
             .progress_token
-            .map(|token| self.progress_key(message, call.direction.clone(), token));
+            .map(|token| self.open.progress_key(message, call.direction.clone(), token));
         let texts = [&call.method, &call.name, &call.uri, &call.traceparent, &call.tracestate];
         let text = texts.into_iter().flatten().map(String::len).sum::<usize>() + id.token().len();
         call.weight =
@@ -201,8 +201,8 @@ impl Calls {
 
     fn link(&mut self, inner: &mut Call, request: &Forwarded) {
         let session = Some(request.session.clone());
-        let outer = self.find(&session, &inner.direction, &request.id, None);
-        let outer = outer.or_else(|| self.find(&session, &None, &request.id, None));
+        let outer = self.open.find(&session, &inner.direction, &request.id, None);
+        let outer = outer.or_else(|| self.open.find(&session, &None, &request.id, None));
         if let Some(outer) = outer.and_then(|key| self.open.get_mut(key)) {
             self.ended.link(inner, outer, request);
         }
@@ -213,7 +213,7 @@ impl Calls {
         let key = message
             .id
             .as_ref()
-            .and_then(|id| self.find(&message.session, &asked, id, message.exchange));
+            .and_then(|id| self.open.find(&message.session, &asked, id, message.exchange));
         let Some(mut call) = key.and_then(|key| self.open.remove(key)) else {
             let closed =
                 message.id.as_ref().map(|id| self.open.hash((&message.session, &asked, id)));
@@ -242,23 +242,13 @@ impl Calls {
         if call.outcome == Some(Outcome::InputRequired) {
             (call.outcome, call.pause) = (None, Some(Pause::InputRequired));
             let asked =
-                self.input_key(&call, json::get(message.bytes(), &["result", "requestState"]));
+                self.open.input_key(&call, json::get(message.bytes(), &["result", "requestState"]));
             return Step::new(role, Some(self.open.insert(asked, call)));
         }
         if call.about_task.is_some() {
-            self.hear_of_task(&call, json::get(message.bytes(), &["result"]), ending);
-        } else if let Some(task) = tasks::announced(message.bytes()) {
-            call.task = tasks::id(task).filter(|_| call.outcome == Some(Outcome::Ok));
-            match &call.task {
-                Some(_) if tasks::is_over(task) => tasks::conclude(&mut call, task),
-                Some(id) => {
-                    let waits_for = self.task_key(id);
-                    call.weight += id.len() as u64;
-                    (call.outcome, call.pause) = (None, Some(Pause::Task));
-                    return Step::new(role, Some(self.open.insert(waits_for, call)));
-                }
-                None => {}
-            }
+            self.hear_of_task(seq, &call, message, "result");
+        } else if let Some(waits_for) = tasks::begin(&self.open, &mut call, message.bytes()) {
+            return Step::new(role, Some(self.open.insert(waits_for, call)));
         }
         if call.outcome == Some(Outcome::Ok) && fallbacks::is_handshake(&call) {
             self.drop_ignored_discovery(&call);
@@ -267,44 +257,21 @@ impl Calls {
         Step::new(role, Some(self.end(*call)))
     }
 
-    /// Ends the call that became a task, if `news` shows that the task is over. `news` is an answered request about
-    /// the task or a notification, and `task` what it holds.
-    fn hear_of_task(&mut self, news: &Call, task: Option<&[u8]>, ending: Ending) {
-        let is_result = news.is("tasks/result");
-        let task = task.filter(|task| !is_result && tasks::is_over(task));
-        let Some(id) = news.about_task.as_ref().filter(|_| is_result || task.is_some()) else {
-            return;
-        };
-        // Without sessions in the protocol, a task may be asked after on another connection to the same server.
-        let waiting = self.open.waiting(&news.session, self.task_key(id)).next();
-        let elsewhere = || {
-            let few = self.open.all().take(MAX_CANDIDATES);
-            let mut alike = few.filter(|(_, call)| call.task.as_ref() == Some(id));
-            alike.find(|(_, call)| call.transport == Some(Transport::Http))
-        };
-        let is_http = news.transport == Some(Transport::Http);
-        let key = waiting.or_else(|| is_http.then(elsewhere)?).map(|(key, _)| key);
-        let Some(mut call) = key.and_then(|key| self.open.remove(key)) else { return };
-        match task {
-            Some(task) => tasks::conclude(&mut call, task),
-            None => {
-                (call.outcome, call.error_code) = (news.outcome, news.error_code);
-                call.detail = news.detail.clone();
-            }
+    /// Ends the call that became a task, if this `member` of a message about the task shows that it is over.
+    fn hear_of_task(&mut self, seq: u64, news: &Call, message: &Message, member: &str) {
+        let task = json::get(message.bytes(), &[member]).unwrap_or_default();
+        if let Some(mut call) = tasks::finish(&mut self.open, news, task) {
+            call.heard = message.time;
+            call.ending = Some(Ending { seq, time: message.time, answered: true });
+            self.end(*call);
         }
-        (call.heard, call.ending) = (ending.time, Some(ending));
-        self.end(*call);
-    }
-
-    fn task_key(&self, id: &str) -> u64 {
-        self.open.hash(("task", id))
     }
 
     /// An older server may ignore `server/discover`, and then answer the handshake that the client falls back to.
     fn drop_ignored_discovery(&mut self, handshake: &Call) {
         let is_earlier =
             |(_, call): &(Key, &Call)| call.seq < handshake.seq && call.is("server/discover");
-        let open = self.open.in_session(&handshake.session).take(MAX_CANDIDATES);
+        let open = self.open.in_session(&handshake.session).take(MAX_SEARCHED);
         for key in by_age(open.filter(is_earlier)) {
             self.open.remove(key).map(|call| self.cut_short(*call, Outcome::Unanswered, None));
         }
@@ -315,8 +282,8 @@ impl Calls {
         match message.method.as_deref() {
             Some("notifications/progress") => {
                 let asked = message.direction.as_ref().map(Direction::reverse);
-                let token =
-                    param("progressToken").map(|token| self.progress_key(message, asked, token));
+                let token = param("progressToken")
+                    .map(|token| self.open.progress_key(message, asked, token));
                 if let Some(key) = token.and_then(|token| self.open.with_progress(token)) {
                     let call = self.open.get_mut(key).map(|call| {
                         (call.progress, call.heard) = (call.progress + 1, message.time);
@@ -327,8 +294,8 @@ impl Calls {
             }
             Some("notifications/cancelled") => {
                 let id = param("requestId").and_then(Id::from_token);
-                let key =
-                    id.and_then(|id| self.find(&message.session, &message.direction, &id, None));
+                let key = id
+                    .and_then(|id| self.open.find(&message.session, &message.direction, &id, None));
                 if let Some(mut call) = key.and_then(|key| self.open.remove(key)) {
                     call.set_detail(param("reason"));
                     let ending = Ending { seq, time: message.time, answered: false };
@@ -342,8 +309,7 @@ impl Calls {
         }
         let call = alone(seq, message);
         if call.about_task.is_some() {
-            let ending = Ending { seq, time: message.time, answered: true };
-            self.hear_of_task(&call, json::get(message.bytes(), &["params"]), ending);
+            self.hear_of_task(seq, &call, message, "params");
         }
         Step::new(Role::Alone, Some(self.end(call)))
     }
@@ -353,7 +319,7 @@ impl Calls {
         self.closed.put(self.open.hash((&http.session, http.exchange)), None);
         for id in &http.ids {
             let Some(key) =
-                self.find(&http.session, &Some(Direction::ToServer), id, Some(http.exchange))
+                self.open.find(&http.session, &Some(Direction::ToServer), id, Some(http.exchange))
             else {
                 continue;
             };
@@ -374,7 +340,7 @@ impl Calls {
         let ending = Some(Ending { seq, time: close.time, answered: false });
         for id in &close.ids {
             let Some(key) =
-                self.find(&close.session, &Some(Direction::ToServer), id, close.exchange)
+                self.open.find(&close.session, &Some(Direction::ToServer), id, close.exchange)
             else {
                 continue;
             };
@@ -394,37 +360,6 @@ impl Calls {
                 self.abandon(key, ending);
             }
         }
-    }
-
-    /// The open call that was sent in this direction under this id, or failing that, under the id in another type.
-    fn find(
-        &self,
-        session: &Option<SessionId>,
-        direction: &Option<Direction>,
-        id: &Id,
-        exchange: Option<u64>,
-    ) -> Option<Key> {
-        let calls = self.open.waiting(session, self.open.hash(id.text()));
-        calls
-            .filter(|(_, call)| {
-                call.direction == *direction || call.direction.is_none() || direction.is_none()
-            })
-            .min_by_key(|(_, call)| {
-                (
-                    call.id.as_ref().map(Id::is_string) != Some(id.is_string()),
-                    call.exchange != exchange,
-                )
-            })
-            .map(|(key, _)| key)
-    }
-
-    fn progress_key(&self, message: &Message, asked: Option<Direction>, token: &[u8]) -> u64 {
-        self.open.hash((&message.session, asked, Id::from_token(token)))
-    }
-
-    /// What a call that needs input waits for: the same request, with the state that the server gave.
-    fn input_key(&self, call: &Call, state: Option<&[u8]>) -> u64 {
-        self.open.hash((&call.method, &call.name, &call.uri, state.and_then(json::string)))
     }
 
     /// Ends a call that nothing more will be heard of.

@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
 use super::Call;
-use crate::evidence::SessionId;
+use crate::evidence::{Direction, Message, SessionId};
+use crate::protocol::{Id, json};
 
 /// The hash of the session, the hash of what the call waits for, and the call's `seq`. Hashes keep an id of any
 /// length cheap, and are seeded at random, so a file cannot be made to collide.
@@ -16,6 +17,8 @@ pub type Key = (u64, u64, u64);
 
 /// Calls that share an id are looked at this far, oldest first.
 const MAX_ALIKE: usize = 16;
+/// How many open calls are looked through for one that has no key, so that no message costs more.
+pub const MAX_SEARCHED: usize = 512;
 
 #[derive(Default)]
 pub struct Open {
@@ -68,6 +71,37 @@ impl Open {
     ) -> impl Iterator<Item = (Key, &Call)> {
         let session = self.hash(session);
         self.range((session, waits_for, 0)..=(session, waits_for, u64::MAX)).take(MAX_ALIKE)
+    }
+
+    /// The open call that was sent in this direction under this id, or failing that, under the id in another type.
+    pub fn find(
+        &self,
+        session: &Option<SessionId>,
+        direction: &Option<Direction>,
+        id: &Id,
+        exchange: Option<u64>,
+    ) -> Option<Key> {
+        let calls = self.waiting(session, self.hash(id.text()));
+        calls
+            .filter(|(_, call)| {
+                call.direction == *direction || call.direction.is_none() || direction.is_none()
+            })
+            .min_by_key(|(_, call)| {
+                (
+                    call.id.as_ref().map(Id::is_string) != Some(id.is_string()),
+                    call.exchange != exchange,
+                )
+            })
+            .map(|(key, _)| key)
+    }
+
+    pub fn progress_key(&self, message: &Message, asked: Option<Direction>, token: &[u8]) -> u64 {
+        self.hash((&message.session, asked, Id::from_token(token)))
+    }
+
+    /// What a call that needs input waits for: the same request, with the state that the server gave.
+    pub fn input_key(&self, call: &Call, state: Option<&[u8]>) -> u64 {
+        self.hash((&call.method, &call.name, &call.uri, state.and_then(json::string)))
     }
 
     pub fn in_session(&self, session: &Option<SessionId>) -> impl Iterator<Item = (Key, &Call)> {

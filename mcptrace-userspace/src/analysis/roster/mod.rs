@@ -115,19 +115,26 @@ impl Roster {
         while self.add_up_oldest() {}
         let mut servers: Vec<_> = self.servers.into_iter().collect();
         servers.sort_by_key(|(_, (first, _))| *first);
-        // A try that the client fell back from never learned the server's name.
-        while let Some((from, to)) = (0..servers.len()).find_map(|from| {
-            let ((place, name), (_, tried)) = &servers[from];
-            let is_named =
-                |((other, name), _): &((u64, Masked), _)| other == place && !name.is_empty();
-            let is_try = name.is_empty() && tried.failures == 0 && tried.state <= State::Connected;
-            Some((from, is_try.then(|| servers.iter().position(is_named))??))
-        }) {
-            let tried = servers[from].1.1.clone();
-            servers[to].1.1.add(Server { state: State::Closed, ..tried });
-            servers.remove(from);
+        let mut named = HashMap::default();
+        for (index, ((place, name), _)) in servers.iter().enumerate().rev() {
+            named.extend((!name.is_empty()).then_some((*place, index)));
         }
-        servers.into_iter().map(|(_, (_, server))| server).collect()
+        let mut rows: Vec<_> =
+            servers.iter().map(|(_, (_, server))| Some(server.clone())).collect();
+        // A try that the client fell back from never learned the server's name.
+        for (index, ((place, name), (_, tried))) in servers.into_iter().enumerate() {
+            let is_try = name.is_empty()
+                && tried.calls > 0
+                && tried.failures == 0
+                && tried.state != State::NotAnswering;
+            if let Some(row) =
+                named.get(&place).filter(|_| is_try).and_then(|&at| rows[at].as_mut())
+            {
+                row.add(Server { state: State::Closed, ..tried });
+                rows[index] = None;
+            }
+        }
+        rows.into_iter().flatten().collect()
     }
 
     fn get(&mut self, id: &Option<SessionId>) -> Option<&mut Followed> {
@@ -180,7 +187,7 @@ impl Roster {
             let shown = self.masker.command_line(&process.cmdline, MAX_PLACE);
             self.commands.put(process.pid, self.place(shown, &process.cmdline));
         }
-        if process.event != Some(ProcessEvent::Exit) || self.ends.get(&process.pid).is_none() {
+        if process.event != Some(ProcessEvent::Exit) || self.ends.remove(&process.pid).is_none() {
             return Vec::new();
         }
         let (pid, mut crashed) = (Some(process.pid), Vec::new());
