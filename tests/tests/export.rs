@@ -127,7 +127,9 @@ fn each_export_links_the_sides_of_a_bridge_and_has_standard_error_masked() {
     let export = |format| mcptrace!("export", path, "--format", format).ok();
     let line = "using password=[masked]";
 
-    let [inner, outer] = &spans(&export("otlp").stdout)[..] else { panic!("two spans") };
+    let mut spans = spans(&export("otlp").stdout);
+    spans.sort_by_key(|span| span["nanos"].as_u64());
+    let [inner, outer] = &spans[..] else { panic!("two spans") };
     assert_holds(outer, json!({"parent": "", "mcptrace.between_ms": 4.0, "events": []}));
     assert_holds(
         inner,

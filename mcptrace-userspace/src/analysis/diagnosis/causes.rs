@@ -72,7 +72,17 @@ pub fn of(
     let findings: Vec<_> = findings.collect();
     let first_of_session: HashMap<_, _> =
         findings.iter().rev().map(|&it| (&it.session, it)).collect();
-    for trouble in troubles.list.iter().filter(|trouble| trouble.session.is_some()) {
+    let at_start =
+        |symptom| move |trouble: &&Trouble| trouble.is_at_start && trouble.symptom == symptom;
+    let failed_starts: HashSet<_> =
+        troubles.list.iter().filter(at_start(Symptom::Failed)).map(|it| &it.session).collect();
+    // A server that is slow to start and then crashes has one trouble, not two.
+    let is_redundant = |trouble: &&Trouble| {
+        at_start(Symptom::Stalled)(trouble) && failed_starts.contains(&trouble.session)
+    };
+    for trouble in
+        troubles.list.iter().filter(|trouble| trouble.session.is_some() && !is_redundant(trouble))
+    {
         picker.explain(trouble, first_of_session.get(&trouble.session).copied());
     }
     findings.into_iter().for_each(|finding| picker.add_finding(finding));
