@@ -61,7 +61,7 @@ pub struct Call {
     pub detail: Option<String>,
     /// Whether it was found in memory, where only an id joins a reply to a request.
     pub from_memory: bool,
-    /// Whether it is a further reply to a call that has ended, and so is not to be counted again.
+    /// Whether it is a further reply to a call that has ended, or a filter's copy, and so is not to be counted again.
     pub is_repeat: bool,
     /// Set where it passes on another session's call, and where it was passed on. The second is known at its end.
     pub outer: Option<Box<Outer>>,

@@ -8,6 +8,7 @@ mod forwards;
 mod memory;
 mod open;
 mod outcome;
+mod splits;
 mod step;
 mod tasks;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use ended::Ended;
 pub use forwards::{Outer, Start};
 use open::{Key, MAX_SEARCHED, Open, by_age};
 pub use outcome::Outcome;
+use splits::Splits;
 pub use step::{Role, Step};
 
 use super::recent::Recent;
@@ -41,6 +43,7 @@ pub struct Calls {
     found: memory::Found,
     ended: Ended,
     departures: Departures,
+    splits: Splits,
     /// For an id that is no longer open: its reply's `seq`, or `None` if it ended with no reply.
     closed: Recent<u64, Option<u64>, 8192>,
     parents: Recent<u32, u32, 16384>,
@@ -60,7 +63,10 @@ impl Calls {
         self.ended.observe(&entry.record, self.latest);
         match &entry.record {
             Record::Message(message) => return self.message(seq, message),
-            Record::Session(session) => self.departures.session(session),
+            Record::Session(session) => {
+                self.departures.session(session);
+                self.splits.session(session);
+            }
             Record::Process(process) => {
                 self.departures.process(seq, process);
                 self.found.add_peers(process.pid, &process.peers);
@@ -80,7 +86,7 @@ impl Calls {
             Record::Header(_) => {
                 self.finish();
                 self.ended.forget_names();
-                (self.closed, self.departures, self.gaps) = Default::default();
+                (self.closed, self.departures, self.splits, self.gaps) = Default::default();
             }
             _ => {}
         }
@@ -147,6 +153,10 @@ impl Calls {
         }
         self.departures.message(seq, message);
         match (&message.kind, &message.id) {
+            _ if self.splits.holds_copies(&message.session) => {
+                let copy = Call { is_repeat: true, ..alone(seq, message) };
+                Step::new(Role::Alone, Some(self.end(copy)))
+            }
             (_, Some(id)) if !message.locations.is_empty() => {
                 let call = self.found.add(id.clone(), alone(seq, message));
                 Step::new(Role::Alone, Some(call))
@@ -210,10 +220,10 @@ impl Calls {
 
     fn reply(&mut self, seq: u64, message: &Message) -> Step<'_> {
         let asked = message.direction.as_ref().map(Direction::reverse);
-        let key = message
-            .id
-            .as_ref()
-            .and_then(|id| self.open.find(&message.session, &asked, id, message.exchange));
+        let find =
+            |session| self.open.find(session, &asked, message.id.as_ref()?, message.exchange);
+        let earlier = || find(self.splits.earlier(&message.session)?);
+        let key = find(&message.session).or_else(earlier);
         let Some(mut call) = key.and_then(|key| self.open.remove(key)) else {
             let closed =
                 message.id.as_ref().map(|id| self.open.hash((&message.session, &asked, id)));

@@ -262,6 +262,26 @@ fn the_time_in_between_is_what_no_inner_call_covers() {
 }
 
 #[test]
+fn a_parted_session_answers_earlier_calls_and_copies_are_no_calls() {
+    let parted = |id, one_way| evidence::Session {
+        split_from: Some("s1".into()),
+        one_way,
+        ..served_by(id, "a", SERVER)
+    };
+    let (roles, calls) = run(records![
+        call(0, 1, "a"),
+        parted("s2", false),
+        parted("s3", true),
+        within("s3", call(1, 1, "a")),
+        within("s3", ok(2, 1)),
+        within("s2", ok(3, 1)),
+    ]);
+    assert_eq!(roles[1..], [Role::Alone, Role::Alone, Role::Reply { retyped: false }]);
+    let counted = calls.iter().filter(|call| !call.is_repeat);
+    assert_eq!(Vec::from_iter(counted.map(|call| (call.seq, call.latency_ms()))), [(1, Some(3.0))]);
+}
+
+#[test]
 fn joined_files_share_no_ids() {
     let header = evidence::Header::new(evidence::Source::Live, evidence::Targets::default());
     let (roles, _) = run(records![call(0, 1, "a"), ok(1, 1), header, call(2, 1, "a")]);

@@ -84,7 +84,7 @@ impl Roster {
     #[inline]
     pub fn observe(&mut self, record: &Record) -> Vec<SessionId> {
         match record {
-            Record::Session(session) => self.session(session),
+            Record::Session(session) if !session.one_way => self.session(session),
             Record::Process(process) => return self.process(process),
             Record::Http(http) => self.http(http),
             Record::Close(close) => self.close(close),

@@ -79,7 +79,7 @@ impl<F: FnMut(Span) -> io::Result<()>> Analyser for Spans<F> {
     }
 
     fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
-        if call.method.is_none() {
+        if call.method.is_none() || call.is_repeat {
             return Ok(());
         }
         let mut span = span(from, &call, self.masker);

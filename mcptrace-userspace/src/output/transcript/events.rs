@@ -9,13 +9,14 @@ use crate::analysis::roster::{Server, is_abnormal};
 use crate::analysis::{faults, logs};
 use crate::evidence::names::program;
 use crate::evidence::{
-    ClockStep, Close, Direction, End, Entry, Fragment, Gap, Log, Missing, Noise, Process,
-    ProcessEvent, Record, Role, Session, SessionId, StartFailure,
+    ClockStep, Close, Direction, End, Entry, Fragment, Gap, GapReason, Log, Missing, Noise,
+    Process, ProcessEvent, Record, Role, Session, SessionId, StartFailure,
 };
 use crate::output::text::{self, Counted};
 
 /// The reasons of gaps where nothing of a session was seen, so that the closing lines repeat what to do.
-const BLIND_SPOTS: [&str; 3] = ["undecided", "input_not_piped", "output_not_piped"];
+const BLIND_SPOTS: [GapReason; 3] =
+    [GapReason::Undecided, GapReason::InputNotPiped, GapReason::OutputNotPiped];
 
 impl Renderer {
     pub(super) fn event(&mut self, entry: &Entry) {
@@ -89,6 +90,10 @@ impl Renderer {
         let product = Masked::join(product.map(|word| name(word)), " ");
         let revision =
             session.revision.as_ref().map(|date| masked!("MCP {date}", date = name(date)));
+        let origin = session.split_from.as_ref().map(|earlier| match session.one_way {
+            true => masked!("rewritten copies from {earlier}", earlier = name(earlier)),
+            false => masked!("parted from {earlier}", earlier = name(earlier)),
+        });
         let about = Some(product).filter(|product| !product.is_empty()).into_iter().chain(revision);
         let line = masked!(
             "{id}  {transport}{tls}  {client} <-> {server}  {about}",
@@ -98,7 +103,7 @@ impl Renderer {
             tls = if session.tls { "+tls" } else { "" },
             client,
             server,
-            about = Masked::join(about, ", "),
+            about = Masked::join(about.chain(origin), ", "),
         );
         let line = line.edited(|line| line.trim_end().into());
         if self.sessions.get(&session.session) != Some(&line) {
@@ -240,7 +245,7 @@ impl Renderer {
             Tone::Warning,
             &masked!("gap ({facts}): {detail}", facts, detail),
         );
-        if BLIND_SPOTS.contains(&gap.reason.as_str()) {
+        if BLIND_SPOTS.contains(&gap.reason) {
             self.totals.blind_spots.entry(gap.reason.clone()).or_insert(detail);
         }
     }
