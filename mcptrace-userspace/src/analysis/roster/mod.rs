@@ -224,7 +224,7 @@ impl Roster {
     fn add_up_oldest(&mut self) -> bool {
         let Some((number, session)) = self.followed.pop_first() else { return false };
         self.numbers.remove(&session.id);
-        let own_name = session.has_own_name.then(|| session.name.clone()).unwrap_or_default();
+        let own_name = if session.has_own_name { session.name.clone() } else { Masked::default() };
         let key = (self.hasher.hash_one((session.place.hash, &session.path)), own_name);
         self.add_server(key, number, session.into_server());
         true

@@ -206,7 +206,10 @@ impl<'a> Stats<'a> {
         let passes =
             passes && !call.is_repeat && (!self.query.is_tool_table() || call.is("tools/call"));
         if call.outer.is_none() && call.inner.is_none() {
-            return passes.then(|| self.add(from, &call)).unwrap_or_default();
+            if passes {
+                self.add(from, &call);
+            }
+            return;
         }
         let mut hasher = self.hasher.build_hasher();
         let places = self.fields.iter().filter(|field| field.tells_sides_apart());
