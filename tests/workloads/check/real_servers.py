@@ -89,7 +89,10 @@ def servers(home, url):
         "notion": (npm(".bin/notion-mcp-server"), {}),
         "time": (pypi("time"), {"get_current_time": {"timezone": "UTC"}}),
         "git": (pypi("git"), {"git_status": {"repo_path": str(home)}}),
-        "fetch": (pypi("fetch", "--ignore-robots-txt"), {"fetch": {"url": url, "raw": True}}),
+        "fetch": (
+            pypi("fetch", "--ignore-robots-txt", "--allow-private-ips"),
+            {"fetch": {"url": url, "raw": True}},
+        ),
     }
 
 
