@@ -22,6 +22,7 @@ use crate::analysis::envelope::Context;
 use crate::analysis::feed::Analyser;
 use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
+use crate::evidence::activity::Activity;
 use crate::evidence::{Entry, Record, Source, Time};
 
 /// The least time between two calls of [`Rules::tick`].
@@ -151,6 +152,19 @@ impl Analyser for Checker {
             }
             _ => self.event(entry),
         }
+        Ok(())
+    }
+
+    fn activity(
+        &mut self,
+        _: &Provenance,
+        _: u64,
+        activity: &Activity,
+        calls: &[&Call],
+    ) -> anyhow::Result<()> {
+        self.families
+            .iter_mut()
+            .for_each(|family| family.activity(activity, calls, &mut self.ledger));
         Ok(())
     }
 

@@ -147,6 +147,7 @@ impl Handshake {
     fn reply(&mut self, seen: Seen, ledger: &mut Ledger) {
         let result = |name| json::get(seen.message.bytes(), &["result", name]);
         if seen.message.kind == Kind::Error {
+            discovery_unknown(Seen { agreed: self.agreed, ..seen }, ledger);
             return revision_refused(seen, ledger);
         }
         if seen.call.is("initialize") || seen.call.is("server/discover") {
@@ -261,6 +262,17 @@ fn parties(session: &Option<SessionId>, ledger: &mut Ledger) -> u64 {
         Some((ends.client.pid, ends.server.address.as_ref().or(ends.server.program.as_ref())?))
     });
     ledger.hash(ends.ok_or(session))
+}
+
+/// An older server does not know `server/discover`. That is a failure only if the client cannot fall back.
+fn discovery_unknown(seen: Seen, ledger: &mut Ledger) {
+    if seen.call.outcome == Some(Outcome::Fallback) && seen.agreed.probe.is_some() {
+        let claim = seen.claim_unless_fallback(Rule::RevisionMismatch).by_absence();
+        ledger.add(claim, "discover", |masker| {
+            let said = detail(seen.call, masker);
+            format!("The server is older than server/discover and refused it{said}. The client did not fall back to initialize.")
+        });
+    }
 }
 
 /// An error that lists the revisions which the server does support.

@@ -5,9 +5,10 @@ use super::ledger::Ledger;
 use super::rules::{Level, Rule};
 use super::seen::{Rules, Seen};
 use super::wording::{quote, writer};
-use crate::analysis::calls::Role;
+use crate::analysis::calls::{Call, Role};
 use crate::analysis::faults::{explain, loses_message};
 use crate::analysis::recent::Recent;
+use crate::evidence::activity::Activity;
 use crate::evidence::{Entry, Missing, ProcessEvent, Record};
 use crate::protocol::Fault;
 
@@ -22,17 +23,20 @@ impl Rules for Protocol {
         message(seen, ledger);
     }
 
+    fn activity(&mut self, activity: &Activity, calls: &[&Call], ledger: &mut Ledger) {
+        if activity.is_blocked_on_stderr() {
+            let session = calls.first().and_then(|call| call.session.clone());
+            let since = calls.first().map_or(0, |call| call.seq);
+            let claim = Claim::new(Rule::StderrBlocked, &session, [ledger.at.seq]);
+            ledger.add(claim.explains_session(NO_REPLY, since), activity.pid, |_| {
+                let writer = writer(Some(activity.pid));
+                format!("{writer} was blocked writing to standard error, which nobody read.")
+            });
+        }
+    }
+
     fn event(&mut self, entry: &Entry, ledger: &mut Ledger) {
         match &entry.record {
-            Record::Activity(activity) if activity.is_blocked_on_stderr() => {
-                let claim = Claim::new(Rule::StderrBlocked, &None, [entry.seq]);
-                ledger.add(claim, activity.pid, |_| {
-                    format!(
-                        "{} was blocked writing to standard error, which nobody read.",
-                        writer(Some(activity.pid))
-                    )
-                });
-            }
             // A piece with no head comes of a late attach or a gap, and is no fault of the target's.
             Record::Fragment(piece)
                 if piece.locations.is_empty() && piece.missing == Some(Missing::Tail) =>
@@ -73,7 +77,7 @@ fn message(seen: Seen, ledger: &mut Ledger) {
     for fault in message.faults.iter().filter(|fault| **fault != Fault::Undelivered) {
         let symptoms = if loses_message(fault) { NO_REPLY } else { &[] };
         let claim = seen.claim(fault.into()).explains_call(symptoms);
-        ledger.add(claim, &message.direction, |masker| match &message.sse_event {
+        let place = ledger.add(claim, &message.direction, |masker| match &message.sse_event {
             Some(event) if *fault == Fault::EventType => format!(
                 "{} came in an SSE event of the type \"{}\"; clients read only events of the type \"message\", and will drop it.",
                 seen.describe(masker),
@@ -81,6 +85,12 @@ fn message(seen: Seen, ledger: &mut Ledger) {
             ),
             _ => says(explain(fault))(masker),
         });
+        // The other text on the message's line, or its header, is also a record of noise just beside it.
+        let has_noise =
+            matches!(fault, Fault::NoiseBefore | Fault::NoiseAfter | Fault::ContentLength);
+        if let Some((place, session)) = place.zip(message.session.as_ref()).filter(|_| has_noise) {
+            ledger.explain(place, session, &[Rule::Noise], seen.seq.saturating_sub(2));
+        }
     }
     let (claim, what) = match seen.role {
         Role::Reply { retyped: true } => (

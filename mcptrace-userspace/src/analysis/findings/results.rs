@@ -2,8 +2,9 @@
 
 use super::claim::Claim;
 use super::ledger::Ledger;
+use super::outcomes::timed_out;
 use super::rules::{Level, Rule};
-use super::seen::{Rules, Seen};
+use super::seen::{Rules, Seen, keepable};
 use super::wording::{detail, named, quote, seconds};
 use crate::analysis::calls::{Call, Outcome, Role};
 use crate::analysis::recent::Recent;
@@ -38,7 +39,7 @@ impl Rules for Results {
     fn ended(&mut self, call: &Call, ledger: &mut Ledger) {
         if call.outcome == Some(Outcome::Cancelled) && !call.is("server/discover") {
             let key = ledger.hash((&call.session, &call.direction, &call.id));
-            self.cancelled.put(key, Some(Box::new(call.clone())));
+            self.cancelled.put(key, keepable(call).map(Box::new));
         }
     }
 }
@@ -86,7 +87,7 @@ impl Results {
         let held = self.cancelled.get_mut(&ledger.hash((&message.session, asked, &message.id)));
         let Some(call) = held.and_then(Option::take) else { return };
         // A result may cross a cancellation on its way, which the specification allows. Only a timeout loses by it.
-        let severity = if super::outcomes::timed_out(&call) { Level::Medium } else { Level::Low };
+        let severity = if timed_out(&call) { Level::Medium } else { Level::Low };
         let seqs =
             [call.seq].into_iter().chain(call.ending.map(|ending| ending.seq)).chain([seen.seq]);
         let claim = Claim::new(Rule::LateResult, &call.session, seqs).on(&call).severity(severity);

@@ -6,6 +6,7 @@ use super::rules::Rule;
 use super::wording::named;
 use crate::analysis::calls::{Call, Role};
 use crate::analysis::secrets::Masker;
+use crate::evidence::activity::Activity;
 use crate::evidence::{Entry, Message, Time};
 
 /// A family of rules. It is given the records of one input in order, and raises findings in the ledger.
@@ -16,6 +17,9 @@ pub trait Rules: Send {
     /// Any record that is not a message.
     fn event(&mut self, _entry: &Entry, _ledger: &mut Ledger) {}
 
+    /// Follows `event` for an activity record, with the calls that its process was serving.
+    fn activity(&mut self, _activity: &Activity, _calls: &[&Call], _ledger: &mut Ledger) {}
+
     /// A request of a live capture that has ended, with or without a reply. It follows the record that ended it.
     fn ended(&mut self, _call: &Call, _ledger: &mut Ledger) {}
 
@@ -25,6 +29,14 @@ pub trait Rules: Send {
 
     /// The input has ended, and so have all its calls.
     fn end(&mut self, _ledger: &mut Ledger) {}
+}
+
+/// A copy of a call for a rule to keep, unless its texts are so long that many such would fill memory.
+pub fn keepable(call: &Call) -> Option<Call> {
+    let texts =
+        [&call.method, &call.name, &call.uri, &call.traceparent, &call.tracestate, &call.task];
+    let id = call.id.as_ref().map_or(0, |id| id.token().len());
+    (texts.into_iter().flatten().map(String::len).sum::<usize>() + id <= 8192).then(|| call.clone())
 }
 
 /// A revision of the protocol, as its date: 2025-11-25 is `Revision(20251125)`.

@@ -162,7 +162,10 @@ impl Stray {
             }
         };
         ledger.add(as_cause(claim(Rule::MalformedMessage)), lack, |masker| {
-            format!("A message {lack}, so its receiver drops it: {}.", quote(text, masker))
+            format!(
+                "A message {lack}, so its receiver drops it: {}.",
+                quote(text.trim_ascii(), masker)
+            )
         });
     }
 }

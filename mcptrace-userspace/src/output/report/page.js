@@ -7,7 +7,8 @@
  *   title: string, outcome: string, parts: Part[]}} Row
  * @typedef {{input: number, session: string, transport: string, client: string, server: string, revision: string,
  *   calls: number, failed: number, unanswered: number}} Session
- * @typedef {{rule: string, severity: string, confidence: string, summary: string, advice: string, count: number,
+ * @typedef {{id: number, caused_by?: number, server: ?string,
+ *   rule: string, severity: string, confidence: string, summary: string, advice: string, count: number,
  *   evidence: Citation[]}} Finding
  * @typedef {{group: {tool: string | null}, count: number, errors: number, unanswered: number,
  *   latency_ms: Record<string, number | null>}} Tool
@@ -158,15 +159,17 @@ function showTools() {
 }
 
 function showFindings() {
+  const rules = new Map(data.findings.map((finding) => [finding.id, finding.rule]));
   const rows = data.findings.map((finding) => [
-    badge(finding.severity),
+    finding.caused_by ? element("span", "quiet", `caused by ${rules.get(finding.caused_by)}`) : badge(finding.severity),
     element("code", "", finding.rule),
+    finding.server ?? "",
     element("span", "", finding.summary, " ", element("span", "quiet", finding.advice)),
     finding.confidence,
     number(finding.count),
     citations(finding.evidence),
   ]);
-  fill("findings", ["Severity", "Rule", "What it means", "Confidence", ">Times", "Records"], rows, data.nothing_found);
+  fill("findings", ["Severity", "Rule", "Server", "What it means", "Confidence", ">Times", "Records"], rows, data.nothing_found);
 }
 
 /** @param {Comparison} comparison */

@@ -12,7 +12,7 @@ use crate::analysis::calls::{Call, Outcome, Role};
 use crate::analysis::findings::claim::{Claim, NO_REPLY};
 use crate::analysis::findings::ledger::Ledger;
 use crate::analysis::findings::rules::{Level, Rule};
-use crate::analysis::findings::seen::{Rules, Seen};
+use crate::analysis::findings::seen::{Rules, Seen, keepable};
 use crate::analysis::findings::wording::{named, quote, supported_revisions};
 use crate::analysis::recent::Recent;
 use crate::analysis::secrets::{LOOKAHEAD, Masker, readable};
@@ -61,11 +61,13 @@ impl Rules for Refusals {
         let Some(exchange) = message.exchange else { return };
         if message.direction == Some(Direction::ToServer) {
             let is_streamable = message.transport == Some(Transport::Http);
-            let posted = Posted { call: seen.call.clone(), is_streamable };
-            self.posted.put(ledger.hash((session, exchange)), Some(posted));
+            let posted = keepable(seen.call).map(|call| Posted { call, is_streamable });
+            self.posted.put(ledger.hash((session, exchange)), posted);
             if let Some(place) = self.sessions.or_default(session).odd_status.take() {
                 ledger.amend(place).severity = Level::Low;
             }
+        } else if matches!(seen.role, Role::Reply { .. }) {
+            ledger.excuse(("answered", seen.call.seq));
         } else if seen.role == Role::Late {
             self.body(session, Some(exchange), seen.seq, message.bytes(), ledger);
         }
@@ -154,7 +156,6 @@ impl Refusals {
             return;
         }
         let claim = |rule| Claim::new(rule, &http.0.session, [call.seq, seq]).call(call.seq);
-        let media_type = http.response("content-type");
         if call.kind == Some(Kind::Notification) && status != 202 {
             let is_empty = status == 204 || http.response("content-length") == Some("0");
             let claim = claim(Rule::NotificationStatus)
@@ -175,26 +176,7 @@ impl Refusals {
             && !http.responds_with(JSON)
             && !http.responds_with(EVENT_STREAM)
         {
-            // After a late attach to HTTP/2 a header may be unknown, and a legacy post may be taken for a streamable one.
-            let is_known = media_type.is_some() || http.0.version != "2";
-            if !is_known || status == 202 {
-                return;
-            }
-            let claim = claim(Rule::HttpError).explains_call(NO_REPLY).advice(
-                "Answer with application/json or text/event-stream. A web page here usually means a wrong URL, or a sign-in page in front of the server.",
-            );
-            let place = ledger.add(claim, media_type, |masker| {
-                let media_type = media_type
-                    .map_or("no Content-Type".into(), |kind| format!("Content-Type {}", quote(kind, masker)));
-                format!(
-                    "The call {} got HTTP status {status} with {media_type} from {}, which clients refuse to read.",
-                    named(call, masker),
-                    http.describe(masker)
-                )
-            });
-            if let Some((place, session)) = place.zip(http.0.session.as_ref()) {
-                ledger.explain(place, session, &[Rule::Noise], seq);
-            }
+            unreadable_answer(claim(Rule::HttpError), seq, http, call, ledger);
         }
     }
 
@@ -266,6 +248,36 @@ impl Refusals {
             let why = why.map(|why| format!(" {why}")).unwrap_or_default();
             format!("The request {request} failed with HTTP status {}.{why}", http.status())
         });
+    }
+}
+
+/// A request got 2xx, with neither JSON nor an event stream.
+fn unreadable_answer(claim: Claim, seq: u64, http: Exchange, call: &Call, ledger: &mut Ledger) {
+    let (status, media_type) = (http.status(), http.response("content-type"));
+    // After a late attach, a header of HTTP/2 may be unknown, and a legacy post is known only by its query.
+    let has_query = http.0.path.as_ref().is_some_and(|path| path.contains('?'));
+    let is_unsure =
+        if status == 202 { has_query } else { media_type.is_none() && http.0.version == "2" };
+    if is_unsure {
+        return;
+    }
+    let answered = ledger.hash(("answered", call.seq));
+    let claim = claim.by_absence().unless(answered).explains_call(NO_REPLY).advice(
+        "Answer a request with 200, and application/json or text/event-stream. A web page here usually means a wrong URL, or a sign-in page in front of the server.",
+    );
+    let place = ledger.add(claim, (status, media_type), |masker| {
+        let what = match media_type {
+            _ if status == 202 => "no reply, which is only for notifications".into(),
+            Some(kind) => {
+                format!("Content-Type {}, which clients refuse to read", quote(kind, masker))
+            }
+            None => "no Content-Type, which clients refuse to read".into(),
+        };
+        let (call, request) = (named(call, masker), http.describe(masker));
+        format!("The request {call} on {request} got HTTP status {status} with {what}.")
+    });
+    if let Some((place, session)) = place.zip(http.0.session.as_ref()) {
+        ledger.explain(place, session, &[Rule::Noise], seq);
     }
 }
 

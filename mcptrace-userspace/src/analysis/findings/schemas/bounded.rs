@@ -31,6 +31,9 @@ pub struct Schema {
     root: Value,
     validator: Validator,
     survey: Survey,
+    /// The longest value that needs no estimate. Without references or patterns, the work is at most the product of
+    /// the two lengths.
+    short: usize,
 }
 
 /// What a schema holds that makes it costly.
@@ -95,7 +98,9 @@ impl Schema {
             options.offline().with_pattern_options(patterns()).build(&root).ok()
         };
         let validator = drafts[usize::from(is_old)..].iter().find_map(build);
-        Ok(Self { validator: validator.ok_or(Unchecked::Unusable)?, root, survey })
+        let is_plain = survey.reference_depth + survey.patterns == 0 && survey.unevaluated == 0;
+        let short = if is_plain { (1 << 20) / text.len() } else { 0 };
+        Ok(Self { validator: validator.ok_or(Unchecked::Unusable)?, root, survey, short })
     }
 
     /// About the bytes that its compiled patterns can take.
@@ -114,9 +119,10 @@ impl Schema {
         }
         let instance: Value = serde_json::from_slice(text).map_err(|_| Unchecked::Unusable)?;
         let fuel = (50_000 + 64 * text.len()) >> self.survey.unevaluated;
-        Walk { root: &self.root, fuel }
-            .visit(&self.root, &instance, 0)
-            .ok_or(Unchecked::TooCostly)?;
+        let mut walk = Walk { root: &self.root, fuel };
+        if text.len() > self.short && walk.visit(&self.root, &instance, 0).is_none() {
+            return Err(Unchecked::TooCostly);
+        }
         if self.validator.is_valid(&instance) {
             return Ok(None);
         }

@@ -63,7 +63,9 @@ impl Rules for Schemas {
             Some("tools/call") if seen.message.kind == Kind::Request => {
                 self.arguments(seen, ledger)
             }
-            Some("tools/call") if is_result => self.output(seen, ledger),
+            Some("tools/call") if is_result && seen.call.outcome == Some(Outcome::Ok) => {
+                self.output(seen, ledger)
+            }
             Some("tools/list") if is_result => self.list(seen, ledger),
             Some("notifications/tools/list_changed") => {
                 let listed = self.sessions.or_default(&seen.message.session);
@@ -179,9 +181,6 @@ impl Schemas {
     fn output(&mut self, seen: Seen, ledger: &mut Ledger) {
         let Some(Tool { seq, output: Some(schema), .. }) = self.tool(seen, ledger) else { return };
         let result = json::get(seen.message.bytes(), &["result"]).unwrap_or_default();
-        if seen.call.outcome != Some(Outcome::Ok) {
-            return;
-        }
         let (subject, problem) = match json::get(result, &["structuredContent"]) {
             Some(content) => {
                 let Some(found) = self.mismatch(schema, "structuredContent", content, ledger)
@@ -193,10 +192,7 @@ impl Schemas {
                     format!("does not match the tool's outputSchema: {}", found.sentence),
                 )
             }
-            // The call goes on as a task.
-            None if ["task", "taskId"].iter().any(|name| json::get(result, &[name]).is_some()) => {
-                return;
-            }
+            None if seen.call.task.is_some() => return,
             None => (
                 String::new(),
                 "has no structuredContent, though the tool declares an outputSchema".into(),

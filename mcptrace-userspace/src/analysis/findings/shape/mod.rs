@@ -66,8 +66,9 @@ fn check<'a>(
 ) -> Verdict<'a> {
     let mut has_params = false;
     for (key, value) in json::members(message) {
-        let name = json::string(key).unwrap_or_default();
-        let verdict = match (&*name, kind) {
+        let names = ["jsonrpc", "id", "method", "params", "result", "error"];
+        let name = names.into_iter().find(|name| json::is_string(key, name));
+        let verdict = match (name.unwrap_or_default(), kind) {
             ("jsonrpc", _) | ("method", Kind::Request | Kind::Notification) => Ok(()),
             ("result", Kind::Response) => check_result(value, method, revision),
             ("id", Kind::Request | Kind::Response | Kind::Error) => {
@@ -81,7 +82,7 @@ fn check<'a>(
             }
             _ => Err(Violation::new(Problem::Unexpected)),
         };
-        verdict.map_err(|violation| violation.within(&name))?;
+        verdict.map_err(|violation| violation.within(&json::string(key).unwrap_or_default()))?;
     }
     if has_params || kind.is_reply() {
         return Ok(());

@@ -85,6 +85,7 @@ fn a_refusal_is_explained_from_the_headers_and_the_text() {
     assert_cause(redirected, Rule::HttpError, &["redirects to /mcp/"]);
     let web_page = post(1, hello("2025-11-25"), 200, &[], &["content-type: text/html"]);
     assert_cause(web_page, Rule::HttpError, &["text/html"]);
+    assert_cause(post(1, hello("2025-11-25"), 202, &[], &[]), Rule::HttpError, &["202"]);
 }
 
 #[test]
