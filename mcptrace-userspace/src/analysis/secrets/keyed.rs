@@ -13,6 +13,8 @@ use super::secret::{Certainty, Secret};
 const MAX_NAME: usize = 64;
 /// Of a value with no quotes.
 const MAX_BARE: usize = 4096;
+/// How far each key looks ahead at first, so that a text of nothing but keys still takes little time.
+const GLANCE: usize = 128;
 
 static WORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(&format!("(?i-u){WORDS}")).expect("the pattern is valid"));
@@ -25,11 +27,15 @@ static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
         // A YAML block.
         r":[ ]*[|>]-?[ ]*\r?\n[ ]+",
         // KEY: str = …
-        r":[ ]*[A-Za-z]+[ ]=[ ]+",
+        r":[ ]*&?[A-Za-z]+[ ]=[ ]+",
+        // With a terminal's colours around the key and the sign.
+        r#""?(?:\x1b\[[0-9;]*m)+"?[ ]*[:=][ ]*(?:\x1b\[[0-9;]*m[ ]*)*|[ ]*[:=][ ]*(?:\x1b\[[0-9;]*m)+"#,
         r#""\s*:\s*"#,
         r#"["']?\]?[ \t]*(?::=|=>|=|:)[ \t]*"#,
         r#"["']\s*,\s*"#,
-        r">",
+        r">(?:<!\[CDATA\[)?",
+        // A setter's argument, a cell of a table, and a query inside a query.
+        r"\(|[ ]*\|[ ]*|%3[Dd]",
         r"[ \t]+(?:is:?[ ]+)?",
     ];
     // The value may be in a list, under a key of its own, in a constructor, or have a letter before its quote.
@@ -57,9 +63,12 @@ pub fn find(text: &str, depth: u32) -> Vec<Secret> {
             - text[at..word.start()].bytes().rev().take(MAX_NAME).take_while(in_name).count();
         let end = word.end() + text[word.end()..].bytes().take_while(in_name).count();
         if let Some((key, value)) = Key::read(text, start..end) {
-            key.values(text, value, depth, &mut found);
+            // A long value that is no secret may still have one in its last part.
+            at = text.floor_char_boundary(
+                key.values(text, value, depth, &mut found).saturating_sub(GLANCE),
+            );
         }
-        at = found.last().map_or(0, |secret| secret.range.end).max(end);
+        at = found.last().map_or(0, |secret| secret.range.end).max(end).max(at);
     }
     found
 }
@@ -95,7 +104,7 @@ impl<'a> Key<'a> {
         let separator = separator.as_str();
         let is_assigned = match separator {
             ">" => {
-                rest.bytes().take(MAX_BARE).skip_while(|byte| *byte != b'<').nth(1) == Some(b'/')
+                rest.bytes().take(2 * GLANCE).skip_while(|byte| *byte != b'<').nth(1) == Some(b'/')
             }
             // `/etc/passwd: Permission denied`
             _ if before.ends_with('/') && name == "passwd" => false,
@@ -111,7 +120,8 @@ impl<'a> Key<'a> {
         Some((Self { name, telling, is_sure, separator, is_list, before }, start))
     }
 
-    fn values(&self, text: &str, mut start: usize, depth: u32, found: &mut Vec<Secret>) {
+    /// Returns how far it read without finding quotes.
+    fn values(&self, text: &str, mut start: usize, depth: u32, found: &mut Vec<Secret>) -> usize {
         while let Some((range, form)) = self.extent(&text[start..]) {
             let range = start + range.start..start + range.end;
             if let Some(certainty) = self.certainty(&text[range.clone()], form) {
@@ -125,9 +135,12 @@ impl<'a> Key<'a> {
             let after = text.get(range.end + 1..).filter(|_| self.is_list);
             let next =
                 after.and_then(|after| after.trim_start().strip_prefix(',')).map(str::trim_start);
-            let Some(next) = next.filter(|next| next.starts_with(['"', '\''])) else { return };
+            let Some(next) = next.filter(|next| next.starts_with(['"', '\''])) else {
+                return if form == Form::Bare { range.end } else { 0 };
+            };
             start = text.len() - next.len();
         }
+        0
     }
 
     /// Where the value is at the start of `rest`. It never holds a double quote that is not escaped.
@@ -149,11 +162,21 @@ impl<'a> Key<'a> {
                 let is_whole = !rest[digits..].starts_with(['.', 'e', 'E']);
                 (is_whole && self.telling == Telling::Password).then_some((0..digits, Form::Number))
             }
-            _ => Some((
-                0..self.bare_length(&rest[..rest.floor_char_boundary(MAX_BARE)])?,
-                Form::Bare,
-            )),
+            _ => {
+                let within = |limit| self.bare_length(&rest[..rest.floor_char_boundary(limit)]);
+                let length = within(GLANCE)?;
+                // The glance may have ended inside a character, or inside the next setting's name.
+                let length = if length < GLANCE - 32 { length } else { within(MAX_BARE)? };
+                Some((0..length, Form::Bare))
+            }
         }
+    }
+
+    /// Whether it is set as a shell sets a variable.
+    fn is_variable(&self) -> bool {
+        self.separator == "="
+            && self.telling != Telling::Hint
+            && !self.name.contains(char::is_lowercase)
     }
 
     /// Whether the key begins its line, as in a file of settings.
@@ -172,11 +195,14 @@ impl<'a> Key<'a> {
         });
         let ends_line = |at: usize| match rest.as_bytes()[at..] {
             [b'\\', next, ..] => b"\"\\/bfnrtu".contains(&next),
-            [byte, ..] => b"\"\\\r\n\x1b".contains(&byte) || byte == b'<' && self.separator == ">",
+            [byte, ..] => {
+                b"\"\\\r\n\x1b".contains(&byte)
+                    || matches!(byte, b'<' | b']') && self.separator.starts_with('>')
+            }
             [] => true,
         };
         let is_spaced = |byte: u8| matches!(byte, b' ' | b'\t' | b'\'');
-        let is_setting = self.telling == Telling::Password
+        let is_setting = (self.telling == Telling::Password || self.is_variable())
             && !self.separator.starts_with(' ')
             && self.begins_line();
         let takes_line = self.telling == Telling::Header || is_setting || self.separator == ">";
@@ -206,9 +232,13 @@ impl<'a> Key<'a> {
         if is_reference(value) || is_folder || is_version {
             return None;
         }
-        let is_variable = self.separator == "=" && !self.name.contains(char::is_lowercase)
+        let is_variable = self.is_variable()
             || self.name.starts_with('-')
-                && (self.separator == "=" || !value.chars().all(char::is_alphabetic));
+                && (self.separator == "="
+                    || !value
+                        .trim_end_matches([',', '.', ';', ')'])
+                        .chars()
+                        .all(char::is_alphabetic));
         let is_expression = self.separator.starts_with(" =") && value.contains(['.', '(']);
         let is_real = || {
             !is_placeholder(value)

@@ -85,6 +85,13 @@ fn credentials_are_masked_and_reported_in_any_syntax() {
         "mysql -u root -p@ shop",
         "\u{1b}[1;31mglpat-@\u{1b}[0m",
         "next=%22sk-@",
+        "APP_SECRET=two @",
+        "\u{1b}[34mpassword\u{1b}[0m=\u{1b}[32m@\u{1b}[0m",
+        "const TOKEN: &str = \"@\";",
+        "client.setPassword(\"@\")",
+        "<password><![CDATA[@]]></password>",
+        "| api_key | @ |",
+        "CREATE USER a IDENTIFIED BY '@';",
     ] {
         for _ in 0..20 {
             let value: String = std::iter::repeat_with(|| random.alphanumeric()).take(36).collect();
@@ -124,6 +131,14 @@ fn code_prose_and_examples_are_not_reported() {
         r#"{"cacheKey":"9f86d081884c7d659a2feaa0c55ad015","key":"PROJ-1234"}"#,
     ] {
         assert!(certainty_in_result(text) < Some(Certainty::Probable), "{text}");
+    }
+}
+
+#[test]
+fn a_long_value_is_masked_to_its_end() {
+    let value = "a1B2c3D4e".repeat(200);
+    for key in ["token", "sig"] {
+        assert_eq!(MASKER.text(&format!("?{key}={value}&n=1")), format!("?{key}=[masked]&n=1"));
     }
 }
 

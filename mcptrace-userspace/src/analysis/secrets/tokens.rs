@@ -60,6 +60,8 @@ static PREFIXES: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
 const SETTINGS: &[(&str, &str)] = &[
     ("private_key", r#"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----([^"]{16,}?)(?:-----END|\z)"#),
     ("url_password", r#"://[^\s"'\\/:]*:([^\s"'\\/]+)@"#),
+    ("url_token", r#"://([A-Za-z0-9_-]{20,})@"#),
+    ("sql_password", r#"IDENTIFIED BY '([^"'\\]+)'"#),
     ("bearer_token", r"[Bb]earer +([A-Za-z0-9._~+/-]{12,}=*)"),
     (
         "command_password",
@@ -88,7 +90,7 @@ static IN_SETTING: LazyLock<Vec<Regex>> = LazyLock::new(|| {
 /// Whether a text could hold any of these secrets. Most text cannot, and this is one quick pass.
 pub fn is_possible(text: &str) -> bool {
     static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
-        let signs = r"PRIVATE KEY|[Bb]earer |(?:curl|wget|https?|sshpass|redis-cli|login) |mysql|mariadb|://[!-.0-~]*@";
+        let signs = r"PRIVATE KEY|IDENTIFIED BY|[Bb]earer |(?:curl|wget|https?|sshpass|redis-cli|login) |mysql|mariadb|://[!-.0-~]*@";
         Regex::new(&format!("(?-u){signs}|[A-Za-z0-9._-]{{20}}")).expect("the pattern is valid")
     });
     SIGNS.is_match(text)
@@ -179,6 +181,7 @@ fn certainty(kind: &str, value: &str) -> Option<Certainty> {
             Certainty::Possible
         }),
         "token" => (has(char::is_uppercase) && is_random(value)).then_some(Certainty::Possible),
+        "url_token" if !is_random(value) => None,
         "bearer_token" if !is_random(value) => has(char::is_numeric).then_some(Certainty::Possible),
         _ if is_placeholder(value) => Some(Certainty::Possible),
         _ => Some(Certainty::Recognised),
