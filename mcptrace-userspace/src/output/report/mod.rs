@@ -183,13 +183,13 @@ impl Analyser for Report<'_> {
 
     fn activity(
         &mut self,
-        _: &Provenance,
+        from: &Provenance,
         seq: u64,
         activity: &Activity,
         calls: &[&Call],
     ) -> anyhow::Result<()> {
         self.rows.activity(seq, activity, calls);
-        Ok(())
+        self.checker.activity(from, seq, activity, calls)
     }
 
     fn call(&mut self, from: &Provenance, call: Call) -> anyhow::Result<()> {
