@@ -45,7 +45,7 @@ pub struct Revision(pub u32);
 
 impl Revision {
     /// The first revision with no handshake.
-    pub const STATELESS: Self = Self(2026_07_28);
+    pub const STATELESS: Self = Self(20260728);
 
     pub fn parse(text: &str) -> Option<Self> {
         let [y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = *text.as_bytes() else { return None };

@@ -13,10 +13,13 @@ use crate::protocol::{Kind, json};
 /// What follows from a request that its receiver could not read, or that only mcptrace could not.
 const UNREAD_REQUEST: &[Rule] = &[Rule::ParseError, Rule::OrphanResponse, Rule::HttpError];
 
+/// Its `seq` and its method.
+type Notification = (u64, String);
+
 #[derive(Default)]
 pub struct Stray {
-    /// The `seq` and method of the latest notification that went each way, until a later request is answered.
-    notifications: Recent<(Option<SessionId>, Option<Direction>), Option<(u64, String)>, 4096>,
+    /// The latest notification that went each way, until a later request is answered.
+    notifications: Recent<(Option<SessionId>, Option<Direction>), Option<Notification>, 4096>,
     has_notifications: bool,
     /// The `seq` of each session's latest HTTP error.
     refusals: Recent<Option<SessionId>, u64, 1024>,
@@ -62,7 +65,7 @@ impl Stray {
         &mut self,
         session: &Option<SessionId>,
         direction: &Option<Direction>,
-    ) -> Option<&mut Option<(u64, String)>> {
+    ) -> Option<&mut Option<Notification>> {
         self.notifications.get_mut(&(session.clone(), direction.as_ref().map(Direction::reverse)))
     }
 
@@ -71,7 +74,7 @@ impl Stray {
         let (message, call) = (seen.message, seen.call);
         let is_parse_error = call.error_code == Some(-32700);
         // A server with no null for an id fills one in, and is known only by the method that its error names.
-        let is_reply_to = |(_, method): &mut (u64, String)| {
+        let is_reply_to = |(_, method): &mut Notification| {
             message.id.is_none() && !is_parse_error
                 || call.detail.as_ref().is_some_and(|text| text.contains(&**method))
         };

@@ -7,9 +7,9 @@ use super::grammar::Shape::{
 use super::grammar::{FIRST, Member, Shape, Variant, optional, required};
 use crate::analysis::findings::seen::Revision;
 
-const AUDIO: Revision = Revision(2025_03_26);
-const LINKS: Revision = Revision(2025_06_18);
-const TASKS: Revision = Revision(2025_11_25);
+const AUDIO: Revision = Revision(20250326);
+const LINKS: Revision = Revision(20250618);
+const TASKS: Revision = Revision(20251125);
 const STATELESS: Revision = Revision::STATELESS;
 
 const OBJECT: Shape = Map(&Any);
