@@ -87,7 +87,9 @@ impl Checker {
 
     /// Takes a call that has ended.
     pub fn add_call(&mut self, call: &Call) {
-        if call.is_request() && !call.from_memory {
+        // The requests of a one-way session are a filter's copies, and are answered in another session.
+        let is_copy = call.ends.as_ref().is_some_and(|session| session.one_way);
+        if call.is_request() && !call.from_memory && !is_copy {
             self.families.iter_mut().for_each(|family| family.ended(call, &mut self.ledger));
             self.handshakes.ended(call, &mut self.ledger);
         }
@@ -125,7 +127,7 @@ impl Checker {
 impl Analyser for Checker {
     fn begin(&mut self, input: &Provenance) -> anyhow::Result<()> {
         self.ledger.servers.begin(input.name().clone());
-        self.ledger.at = Position { input: input.clone(), ..Position::default() };
+        self.ledger.at = Position::new(input.clone());
         (self.handshakes, self.next_seq, self.last_tick, self.is_sealed) = Default::default();
         self.families = families();
         self.from_memory |= input.source() == Some(&Source::Dump);
@@ -138,7 +140,10 @@ impl Analyser for Checker {
         }
         let at = &mut self.ledger.at;
         // Not the input's coverage: a file that was only reformatted fails its hash and lacks nothing.
-        at.has_holes |= entry.seq != self.next_seq || matches!(entry.record, Record::Gap(_));
+        at.has_holes |= entry.seq != self.next_seq;
+        if let Record::Gap(gap) = &entry.record {
+            at.add_gap(gap);
+        }
         (at.seq, self.next_seq) = (entry.seq, entry.seq.wrapping_add(1));
         self.is_sealed = matches!(entry.record, Record::Summary(_));
         if self.is_sealed {

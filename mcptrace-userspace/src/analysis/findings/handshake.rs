@@ -87,6 +87,7 @@ impl Handshakes {
     /// Where the handshake was before the capture, the session's record may still know the revision.
     pub fn learn(&mut self, session: &Session) {
         let known = self.0.or_default(&Some(session.session.clone()));
+        known.agreed.is_split = session.split_from.is_some() || session.one_way;
         if known.offered.is_none() && known.agreed.revision.is_none() {
             known.agreed.revision = session.revision.as_deref().and_then(Revision::parse);
         }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::hash::{BuildHasher, Hash};
 
-use foldhash::HashMap;
 use foldhash::quality::RandomState;
+use foldhash::{HashMap, HashSet};
 
 use super::causes::Causes;
 use super::claim::Claim;
@@ -15,7 +15,7 @@ use super::servers::Servers;
 use crate::analysis::envelope::{Citation, Context};
 use crate::analysis::provenance::Provenance;
 use crate::analysis::secrets::Masker;
-use crate::evidence::{GapReason, SessionId, Time};
+use crate::evidence::{Gap, GapReason, SessionId, Time};
 
 /// For each rule, so that a flood under one cannot hide another.
 const MAX_FINDINGS: usize = 10_000;
@@ -30,6 +30,27 @@ pub struct Position {
     pub time: Option<Time>,
     /// Whether the input has had a gap, or lacks records.
     pub has_holes: bool,
+    /// The sessions that have lost bytes. `None` stands for a loss that could be any session's.
+    lossy: HashSet<Option<SessionId>>,
+}
+
+impl Position {
+    pub fn new(input: Provenance) -> Self {
+        Self { input, ..Self::default() }
+    }
+
+    pub fn add_gap(&mut self, gap: &Gap) {
+        self.has_holes = true;
+        if matches!(gap.reason, GapReason::RingFull | GapReason::Splice) {
+            self.lossy.insert(gap.session.clone().filter(|_| self.lossy.len() < MAX_FINDINGS));
+        }
+    }
+
+    /// Whether a finding may only be an effect of what the capture missed.
+    fn casts_doubt_on(&self, row: &Row) -> bool {
+        let is_lossy = self.lossy.contains(&None) || self.lossy.contains(&row.finding.session);
+        self.has_holes && row.rests_on_absence || is_lossy && row.finding.rule.is_mimicked_by_loss()
+    }
 }
 
 struct Row {
@@ -202,7 +223,7 @@ impl Ledger {
                 continue;
             }
             let row = &self.rows[place];
-            let is_doubtful = row.rests_on_absence && self.at.has_holes;
+            let is_doubtful = self.at.casts_doubt_on(row);
             if row.finding.confidence == Level::High
                 && !is_doubtful
                 && !self.causes.is_withdrawn(place)
@@ -230,7 +251,7 @@ impl Ledger {
         for place in self.input_start..self.rows.len() {
             self.refresh(place);
             let row = &mut self.rows[place];
-            if self.at.has_holes && row.rests_on_absence {
+            if self.at.casts_doubt_on(row) {
                 row.finding.confidence = Level::Low;
                 row.finding.headline +=
                     " The evidence is incomplete, so the rest may only have been missed.";

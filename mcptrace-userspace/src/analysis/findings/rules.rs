@@ -112,6 +112,24 @@ rules! {
 }
 
 impl Rule {
+    /// Whether bytes that the capture lost can make it seem to hold, by hiding a message or the edge of one.
+    pub fn is_mimicked_by_loss(self) -> bool {
+        use Rule::*;
+        let framing = [
+            Noise,
+            NoiseBefore,
+            NoiseAfter,
+            Unterminated,
+            ContentLength,
+            Multiline,
+            InvalidJson,
+            Fragment,
+        ];
+        let pairing =
+            [OrphanResponse, DuplicateResponse, IdReused, ReplyToNotification, StreamHeld];
+        framing.contains(&self) || pairing.contains(&self)
+    }
+
     /// Whether it warns of what may fail elsewhere, and so is listed after what did fail.
     pub fn is_advisory(self) -> bool {
         matches!(self, Self::InvalidTool | Self::UnportableTool | Self::ToolCollision)

@@ -65,6 +65,8 @@ impl std::fmt::Display for Revision {
 pub struct Agreed {
     /// Whether its first request was seen.
     pub from_start: bool,
+    /// Whether it continues another session, which has its earlier requests.
+    pub is_split: bool,
     /// The `seq` since which no id may be used twice.
     pub unique_ids_since: Option<u64>,
     pub revision: Option<Revision>,

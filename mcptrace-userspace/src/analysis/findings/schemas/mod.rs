@@ -120,7 +120,7 @@ impl Schemas {
         if self.weight > BUDGET {
             (self.stored, self.weight) = Default::default();
             let warning = "there are too many tool schemas to keep; some calls were not checked against theirs";
-            ledger.limit_reached(GapReason::from("schema_limit"), warning);
+            ledger.limit_reached(GapReason::SchemaLimit, warning);
         }
     }
 
@@ -154,7 +154,7 @@ impl Schemas {
         };
         if matches!(verdict, Err(Unchecked::TooCostly)) {
             let warning = "some arguments or results were not checked against their schemas, because that would take too long";
-            ledger.limit_reached(GapReason::from("schema_limit"), warning);
+            ledger.limit_reached(GapReason::SchemaLimit, warning);
         }
         verdict.ok().flatten()
     }

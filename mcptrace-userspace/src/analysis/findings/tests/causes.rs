@@ -55,6 +55,20 @@ fn the_symptoms_of_an_ignored_rule_stand_alone() {
 }
 
 #[test]
+fn what_lost_bytes_could_mimic_is_a_candidate_even_if_the_gap_comes_later() {
+    let noise =
+        || Noise { session: Some("s1".into()), ..Noise::default() }.with_bytes(b"2}".into());
+    let confidence = |session: Option<&str>| {
+        let gap = Gap { session: session.map(Into::into), ..Gap::new(GapReason::RingFull, "") };
+        findings(records![noise(), gap])[0].confidence
+    };
+    assert_eq!(
+        [None, Some("s1"), Some("s2")].map(confidence),
+        [Level::Low, Level::Low, Level::High]
+    );
+}
+
+#[test]
 fn a_running_capture_is_told_of_each_fact_once() {
     let (mut checker, mut calls) = (Checker::live(Masker::default()), Calls::default());
     let input = Provenance::default();
