@@ -22,7 +22,7 @@ pub struct Weather {
     pub loses: bool,
     pub pauses: bool,
     pub reuses_pids: bool,
-    /// `/proc` says nothing, as when the tracer is far behind.
+    /// `/proc` does not say who is at a link's far end, nor which descriptors are standard streams.
     pub hides_processes: bool,
 }
 
@@ -58,15 +58,14 @@ impl Host for Tasks {
         _: &dyn Fn(u32) -> bool,
     ) -> Option<(u32, String)> {
         let table = self.table.borrow();
-        let holders = table.iter().filter(|(pid, _)| self.holds(**pid, stream, access));
+        let holders = table.iter().filter(|(pid, _)| !self.hidden && self.holds(**pid, stream, access));
         Some((*holders.max_by_key(|(_, task)| task.start)?.0, "holder".into()))
     }
 
     fn holds(&self, pid: u32, stream: Stream, access: Access) -> bool {
         let fits =
             |handle: &Handle| handle.stream == stream && handle.access.is_none_or(|a| a == access);
-        !self.hidden
-            && self.table.borrow().get(&pid).is_some_and(|task| task.handles.iter().any(fits))
+        self.table.borrow().get(&pid).is_some_and(|task| task.handles.iter().any(fits))
     }
 
     fn descriptor(&self, pid: u32, fd: i32) -> Option<Stream> {
