@@ -223,7 +223,12 @@ impl Calls {
         let find =
             |session| self.open.find(session, &asked, message.id.as_ref()?, message.exchange);
         let earlier = || find(self.splits.earlier(&message.session)?);
-        let key = find(&message.session).or_else(earlier);
+        let key = find(&message.session);
+        // The request was recorded before its relay became an end. The reply that the client gets will answer it.
+        if key.is_none() && earlier().is_some() {
+            let copy = Call { is_repeat: true, ..alone(seq, message) };
+            return Step::new(Role::Alone, Some(self.end(copy)));
+        }
         let Some(mut call) = key.and_then(|key| self.open.remove(key)) else {
             let closed =
                 message.id.as_ref().map(|id| self.open.hash((&message.session, &asked, id)));

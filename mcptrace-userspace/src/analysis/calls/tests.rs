@@ -262,7 +262,7 @@ fn the_time_in_between_is_what_no_inner_call_covers() {
 }
 
 #[test]
-fn a_parted_session_answers_earlier_calls_and_copies_are_no_calls() {
+fn a_call_that_was_open_at_a_parting_has_one_reply_and_copies_are_no_calls() {
     let parted = |id, one_way| evidence::Session {
         split_from: Some("s1".into()),
         one_way,
@@ -275,10 +275,11 @@ fn a_parted_session_answers_earlier_calls_and_copies_are_no_calls() {
         within("s3", call(1, 1, "a")),
         within("s3", ok(2, 1)),
         within("s2", ok(3, 1)),
+        ok(4, 1),
     ]);
-    assert_eq!(roles[1..], [Role::Alone, Role::Alone, Role::Reply { retyped: false }]);
+    assert_eq!(roles[1..], [Role::Alone, Role::Alone, Role::Alone, Role::Reply { retyped: false }]);
     let counted = calls.iter().filter(|call| !call.is_repeat);
-    assert_eq!(Vec::from_iter(counted.map(|call| (call.seq, call.latency_ms()))), [(1, Some(3.0))]);
+    assert_eq!(Vec::from_iter(counted.map(|call| (call.seq, call.latency_ms()))), [(1, Some(4.0))]);
 }
 
 #[test]

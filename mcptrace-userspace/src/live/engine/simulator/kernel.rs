@@ -58,7 +58,8 @@ impl Host for Tasks {
         _: &dyn Fn(u32) -> bool,
     ) -> Option<(u32, String)> {
         let table = self.table.borrow();
-        let holders = table.iter().filter(|(pid, _)| !self.hidden && self.holds(**pid, stream, access));
+        let holders =
+            table.iter().filter(|(pid, _)| !self.hidden && self.holds(**pid, stream, access));
         Some((*holders.max_by_key(|(_, task)| task.start)?.0, "holder".into()))
     }
 
