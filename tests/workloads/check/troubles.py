@@ -24,9 +24,9 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def answer(self, status, body="", kind=JSON, headers=()):
-        """With no body it begins a response that lasts until the connection closes."""
+        """With no body it begins a chunked response."""
         self.send_response(status)
-        length = ("Connection", "close") if body is None else ("Content-Length", len(body))
+        length = ("Transfer-Encoding", "chunked") if body is None else ("Content-Length", len(body))
         for name, value in [("Content-Type", kind), length, *headers]:
             self.send_header(name, value)
         self.end_headers()
@@ -39,7 +39,8 @@ class Server(Handler):
         endpoints = {f"{n}_endpoint": f"{base}/oauth/{n}" for n in ("registration", "token")}
         if self.path == "/sse":
             self.answer(200, None, EVENTS)
-            self.wfile.write(b"event: endpoint\ndata: /post?sessionId=1\n\n")
+            event = b"event: endpoint\ndata: /post?sessionId=1\n\n"
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
             self.rfile.read()
         elif self.path == RESOURCE:
             self.answer(200, json.dumps({"resource": base, "authorization_servers": [base]}))
@@ -64,6 +65,7 @@ class Server(Handler):
             self.answer(200, WELCOME.replace('"1"', "Infinity"))
         elif TROUBLE == "cut":
             self.answer(200, None, EVENTS)
+            self.close_connection = True
         else:
             self.answer(200, WELCOME)
 
@@ -76,7 +78,7 @@ class Proxy(Handler):
         upstream.request("GET", self.path, headers={"Accept": EVENTS})
         response = upstream.getresponse()
         self.answer(200, None, EVENTS)
-        self.wfile.write(response.read(8192))
+        response.read(8192)
 
 
 def serve(handler):
@@ -104,6 +106,7 @@ if TROUBLE == "buffered":
     stream.request("GET", "/sse", headers={"Accept": EVENTS})
     response = stream.getresponse()
     time.sleep(2)
+    stream.close()
 elif request("/mcp", json.dumps(HELLO)) == 401:
     for document in (f"{RESOURCE}/mcp", RESOURCE, ISSUER):
         request(document)
