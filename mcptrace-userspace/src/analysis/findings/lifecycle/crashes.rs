@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::last_words::LastWords;
-use super::scene::{Exit, Link, Moment, Scene, seconds};
+use super::scene::{Exit, Link, Moment, Request, Scene, seconds};
 use crate::analysis::findings::claim::Claim;
 use crate::analysis::findings::ledger::Ledger;
 use crate::analysis::findings::rules::Rule;
@@ -202,6 +202,13 @@ fn is_untimely(exit: &Exit, link: &Link, scene: &Scene) -> bool {
     if link.speaker.is_some_and(|(other, time)| other != pid && time > exit.at.time)
         || link.client == Some(pid)
     {
+        return false;
+    }
+    // A request that could still be written long after a clean exit has a reader: an heir, or the pid's next owner.
+    let has_reader = |request: &Request| {
+        !request.is_undelivered && request.at.time.since(exit.at.time) > PASSED_ON
+    };
+    if link.is_stdio && exit_code == Some(0) && link.awaited().next().is_some_and(has_reader) {
         return false;
     }
     // What the client does once the server has closed its output is no reason for the exit.
