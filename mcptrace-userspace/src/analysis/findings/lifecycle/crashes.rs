@@ -204,10 +204,8 @@ fn is_untimely(exit: &Exit, link: &Link, scene: &Scene) -> bool {
     {
         return false;
     }
-    // A request that could still be written long after a clean exit has a reader: an heir, or the pid's next owner.
-    let has_reader = |request: &Request| {
-        !request.is_undelivered && request.at.time.since(exit.at.time) > PASSED_ON
-    };
+    // A request that could still be written after a clean exit has a reader: an heir, or the pid's next owner.
+    let has_reader = |request: &Request| !request.is_undelivered && request.at.time > exit.at.time;
     if link.is_stdio && exit_code == Some(0) && link.awaited().next().is_some_and(has_reader) {
         return false;
     }
