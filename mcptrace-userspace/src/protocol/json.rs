@@ -114,7 +114,6 @@ fn container_length(text: &[u8]) -> Option<usize> {
 }
 
 /// Whether JSON text holds a `\u` escape for half of a surrogate pair, with no other half.
-#[cfg(any(live, test))]
 pub fn has_lone_surrogate(text: &[u8]) -> bool {
     let unit = |at: usize| {
         let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
