@@ -142,7 +142,11 @@ impl Capture {
 
     fn attach_tls(&mut self, pids: &[u32]) {
         let command = self.held.as_ref().map(|held| (held.pid, held.path.as_path()));
-        let scope = Scope { all: self.header.targets.all, running: pids, command };
+        let targets = &self.header.targets;
+        // Attaching by pid, or to the whole host, never stops a process.
+        let may_pause =
+            !targets.all && targets.pids.iter().all(|pid| Some(*pid) == command.map(|held| held.0));
+        let scope = Scope { all: targets.all, may_pause, running: pids, command };
         self.tls = Some(Tls::start(self.probes.share(), self.clock, &scope));
     }
 

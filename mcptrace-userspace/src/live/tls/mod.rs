@@ -32,8 +32,10 @@ use crate::procfs;
 
 /// What to probe at the start of a capture.
 pub struct Scope<'a> {
-    /// Every process on the machine. The probes then go on whole files, and no process is paused.
+    /// Every process on the machine. The probes then go on whole files.
     pub all: bool,
+    /// Whether a program may be paused as it starts, until it has its probes.
+    pub may_pause: bool,
     pub running: &'a [u32],
     /// A process that is about to run this program.
     pub command: Option<(u32, &'a Path)>,
@@ -58,7 +60,7 @@ impl Tls {
             attacher.anticipate(pid, program);
         }
         let requests = attacher.spawn();
-        Self { requests, reports, files, may_pause: !scope.all, holders: Vec::new() }
+        Self { requests, reports, files, may_pause: scope.may_pause, holders: Vec::new() }
     }
 
     /// Acts on an event that changes what code a process has.
