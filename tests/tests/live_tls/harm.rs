@@ -75,13 +75,13 @@ fn a_shell_with_job_control_does_not_notice_the_pause() {
     assert_exact(&trace.records, &servers);
 }
 
-#[test]
-fn a_paused_target_goes_on_when_the_tracer_is_killed() {
+/// A shell that runs Bun after a line of input, and the cache with which a tracer never finishes probing that.
+fn unprobeable_bun() -> (Command, TempDir) {
     let cache = TempDir::new().unwrap();
     let mut bun =
-        cmd!(paths::runtime("bun-1.1"), "-e", "await Bun.stdin.text(); console.log('alive')");
+        cmd!(paths::runtime("bun-1.1"), "-e", "await Bun.sleep(3000); console.log('alive')");
     bun.env("DO_NOT_TRACK", "1").env("CACHE_DIRECTORY", cache.path());
-    // The tracer never finishes reading a cache entry that is a pipe, which keeps the target paused.
+    // The tracer never finishes reading a cache entry that is a pipe.
     Tracer::launch(&bun, &[]).wait();
     for entry in fs::read_dir(cache.path().join("tls")).unwrap().map(|it| it.unwrap().path()) {
         if fs::read_to_string(&entry).unwrap().contains("BoringSSL") {
@@ -89,17 +89,38 @@ fn a_paused_target_goes_on_when_the_tracer_is_killed() {
             Run::of(&mut cmd!("mkfifo", entry)).ok();
         }
     }
+    let mut shell = through_shell(r#"echo ready $$; read line; exec "$@""#, &bun);
+    shell.env("CACHE_DIRECTORY", cache.path());
+    (shell, cache)
+}
 
-    let mut target =
-        Process::spawn(&mut through_shell(r#"echo ready; read line; exec "$@""#, &bun));
-    target.wait_line("ready");
-    let pid = target.pid().to_string();
-    let tracer = Tracer::start("live", |live| {
+fn is_paused(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| status.contains("(tracing stop)"))
+}
+
+#[test]
+fn a_paused_target_goes_on_when_the_tracer_is_killed() {
+    let (shell, _cache) = unprobeable_bun();
+    let mut tracer = Tracer::launch(&shell, &[]);
+    let pid = tracer.process.wait_line("ready ");
+    tracer.process.send("\n");
+    wait_until("the pause", || is_paused(&pid));
+    tracer.process.signal(libc::SIGKILL);
+    wait_until("the target to go on", || tracer.process.stdout().ends_with("alive\n"));
+}
+
+#[test]
+fn a_target_that_is_attached_by_pid_is_never_paused() {
+    let (mut shell, cache) = unprobeable_bun();
+    let mut target = Process::spawn(&mut shell);
+    let pid = target.wait_line("ready ");
+    let _tracer = Tracer::start("live", |live| {
         live.env("CACHE_DIRECTORY", cache.path()).args(["--pid", &pid])
     });
     target.send("\n");
-    let status = || fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    wait_until("the pause", || status().contains("(tracing stop)"));
-    tracer.process.signal(libc::SIGKILL);
-    assert_eq!(target.wait().ok().stdout, "ready\nalive\n");
+    wait_until("the target to end", || {
+        assert!(!is_paused(&pid));
+        target.stdout().ends_with("alive\n")
+    });
 }
