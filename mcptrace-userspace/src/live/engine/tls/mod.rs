@@ -2,6 +2,7 @@
 
 mod audit;
 mod binding;
+mod cipher;
 mod handshake;
 mod process;
 mod records;
@@ -11,20 +12,18 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use self::audit::{Audit, BULK};
 use self::binding::{Binding, Transfer};
+use self::cipher::Cipher;
 use self::handshake::Handshake;
 use self::process::Coverage;
-use self::records::{APPLICATION_DATA, CHANGE_CIPHER_SPEC, HANDSHAKE, HEADER, records};
+use self::records::{HANDSHAKE, HEADER};
 use super::connections::Connections;
 use super::ids::{ConnectionId, EndId};
 use super::running::Running;
 use crate::evidence::{Gap, GapReason, Record, Time, TlsFailure};
 use crate::live::event::{Call, Chunk, Content, Stream, TlsLibraries};
-use crate::protocol::{Access, Pair, Two};
+use crate::protocol::{Access, Two};
 
-/// The most ciphertext that is copied, once some plaintext has come, in the wait for the other direction's.
-const MAX_AUDITED: u64 = 1 << 20;
 /// How long plaintext waits for its socket, and ciphertext for its plaintext.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// More handshakes than a proxy has read and not yet passed on.
@@ -57,35 +56,6 @@ pub struct Tls {
     /// The random numbers of the latest handshakes that traced processes have read, with those processes.
     hellos: VecDeque<(u32, [u8; 32])>,
     outcomes: Vec<Outcome>,
-}
-
-/// An end that carries TLS.
-#[derive(Default)]
-struct Cipher {
-    /// One stream serves both directions, unless the probes are on a cipher.
-    plaintext: Pair<Access, Option<Stream>>,
-    audit: Audit,
-    /// Whether its ciphertext is no longer looked at.
-    muted: bool,
-    hung_up: bool,
-    pid: u32,
-    /// The calls that carried application data, and when the first did.
-    bulk: Pair<Access, u32>,
-    first_use: Option<Time>,
-    /// When it last became a suspect.
-    suspected: Time,
-    /// Whether the capture saw it open. If not, its first call may have been blocked since before the probes.
-    saw_handshake: bool,
-    handshake: Option<Box<Handshake>>,
-    /// Whether its process only passes the ciphertext on from another connection, which is judged in its place.
-    is_tunnel: bool,
-    reported: bool,
-}
-
-impl Cipher {
-    fn has_plaintext(&self) -> bool {
-        self.plaintext.values().any(Option::is_some)
-    }
 }
 
 /// What is known of an end's earlier bytes.
@@ -187,7 +157,7 @@ impl Tls {
         };
         let records = cipher.audit.ciphertext(call.access, seen, chunk.position + chunk.length());
         let is_free = cipher.plaintext[call.access].is_none();
-        if cipher.has_plaintext() {
+        if cipher.has_plaintext() || cipher.reported {
             self.review(end, call.time, connections);
         } else {
             cipher.pid = call.pid;
@@ -206,34 +176,17 @@ impl Tls {
     /// Counts the application data of an end that has had no plaintext. `bytes` begin a call.
     fn suspect(&mut self, end: EndId, call: &Call, bytes: &[u8]) {
         let Some(cipher) = self.ciphers.get_mut(&end) else { return };
-        cipher.saw_handshake |= records(bytes).any(|record| record.0 == HANDSHAKE);
-        let data = || records(bytes).filter(|record| record.0 == APPLICATION_DATA);
-        // A handshake's own encrypted records follow others in the same call.
-        if data().any(|record| record.1 > BULK)
-            && (bytes[0] == APPLICATION_DATA
-                || call.access == Access::Write
-                    && bytes[0] == CHANGE_CIPHER_SPEC
-                    && data().count() > 1)
-        {
-            cipher.bulk[call.access] += 1;
-            cipher.first_use.get_or_insert(call.time);
-            if self.suspects.insert(end) {
-                cipher.suspected = call.time;
-            }
+        if cipher.count_call(call, bytes) && self.suspects.insert(end) {
+            cipher.suspected = call.time;
         }
     }
 
-    /// Mutes the socket of an end whose probes have proved themselves, or else starts the wait for what is missing.
+    /// Mutes the socket of an end whose ciphertext can show nothing more, or else starts the wait for what is missing.
     fn review(&mut self, end: EndId, now: Time, connections: &Connections) {
         let Some(cipher) = self.ciphers.get_mut(&end).filter(|cipher| !cipher.muted) else {
             return;
         };
-        let is_long =
-            cipher.audit.ciphertext_bytes() > MAX_AUDITED && cipher.audit.missing(true).is_none();
-        let is_done = |access| {
-            cipher.plaintext[access].is_some() && (cipher.audit.is_verified(access) || is_long)
-        };
-        if Access::BOTH.into_iter().all(is_done) {
+        if cipher.is_exhausted() {
             cipher.muted = true;
             let socket =
                 connections.get(end.connection).and_then(|connection| connection.stream(end.side));
@@ -450,11 +403,9 @@ impl Tls {
             }
             return;
         }
-        // The rest of a handshake and session tickets look like application data, so one direction shows little.
-        let (read, written) = (cipher.bulk[Access::Read], cipher.bulk[Access::Write]);
-        let doubtful = cipher.saw_handshake && self.ready(cipher.pid).is_some();
-        let used = read > 0 && written > 0 || read + written > if doubtful { 4 } else { 0 };
-        if used && !other.is_some_and(Cipher::has_plaintext) {
+        if cipher.is_used(self.ready(cipher.pid).is_some())
+            && !other.is_some_and(Cipher::has_plaintext)
+        {
             self.report(end, None, now, connections);
         }
     }
