@@ -60,6 +60,8 @@ struct Handshake {
     offered: Option<String>,
     /// Whether the server chose another revision, and the client has not been heard from since.
     is_in_doubt: bool,
+    /// The parties as they were known at `server/discover`. The capture may learn more of them later.
+    probed: Option<u64>,
     client: Option<Declared>,
     server: Option<Declared>,
     agreed: Agreed,
@@ -109,6 +111,7 @@ impl Handshake {
             let client = Declared::read(json::get(bytes, &["params", "capabilities"]), seen.seq);
             *self = Self {
                 client,
+                probed: self.probed,
                 offered: json::get_string(bytes, &["params", "protocolVersion"])
                     .map(|revision| quote(&*revision, ledger.masker)),
                 agreed: Agreed { from_start: true, ..Agreed::default() },
@@ -118,10 +121,10 @@ impl Handshake {
         }
         let is_probe = seen.call.is("server/discover");
         self.agreed.from_start |= is_probe;
-        self.agreed.probe = is_probe.then(|| {
-            let parties = parties(&seen.call.session, ledger);
-            ledger.hash(("initialized", parties))
-        });
+        self.agreed.probe = None;
+        if is_probe {
+            self.note_probe(seen, ledger);
+        }
         if self.agreed.unique_ids_since.is_none() && RESERVED.find(bytes).is_some() {
             let params = json::get(bytes, &["params"]).unwrap_or_default();
             let meta = |name| mcp::reserved_meta(params, name);
@@ -145,8 +148,18 @@ impl Handshake {
         }
     }
 
+    fn note_probe(&mut self, seen: Seen, ledger: &mut Ledger) {
+        let parties = parties(&seen.call.session, ledger);
+        self.probed = Some(parties);
+        self.agreed.probe = Some(ledger.hash(("initialized", parties)));
+    }
+
     fn reply(&mut self, seen: Seen, ledger: &mut Ledger) {
         let result = |name| json::get(seen.message.bytes(), &["result", name]);
+        // A client can write before its server has started, so the server may be known only now.
+        if self.agreed.probe.is_some() && seen.call.is("server/discover") {
+            self.note_probe(seen, ledger);
+        }
         if seen.message.kind == Kind::Error {
             discovery_unknown(Seen { agreed: self.agreed, ..seen }, ledger);
             return revision_refused(seen, ledger);
@@ -165,7 +178,9 @@ impl Handshake {
                 self.agreed.revision = self.revision.as_deref().and_then(Revision::parse);
                 self.compare_revisions(seen, ledger);
                 let parties = parties(&seen.call.session, ledger);
-                ledger.excuse(("initialized", parties));
+                for parties in [parties].into_iter().chain(self.probed.take()) {
+                    ledger.excuse(("initialized", parties));
+                }
                 if self.revision.is_none() || self.server.is_none() {
                     ledger.add(seen.claim(Rule::HandshakeFailed), (), |_| {
                         "The result of initialize lacks its protocolVersion or its capabilities, so clients refuse it.".into()

@@ -254,6 +254,20 @@ fn handshakes() {
 }
 
 #[test]
+fn a_fallback_is_healthy_whenever_the_server_becomes_known() {
+    let mut known = session("s1", 10, 20, "files");
+    known.server.program = Some("files.py".into());
+    let probe = sent(0, r#""id":0,"method":"server/discover""#);
+    let refusal = got(1, r#""id":0,"error":{"code":-32601}"#);
+    let exchange = [records![probe, refusal], usual(records![])].concat();
+    for place in 0..exchange.len() {
+        let mut records = exchange.clone();
+        records.insert(place, known.clone().into());
+        assert_quiet(records);
+    }
+}
+
+#[test]
 fn capabilities_go_by_the_revision() {
     let complete = |revision| {
         agreed(revision, "{}", records![sent(1, r#""id":1,"method":"completion/complete""#)])
