@@ -55,12 +55,14 @@ fn check(input: &[u8]) -> usize {
         });
         assert!(is_hashed, "the hash is of the lines");
     }
-    let (mut again, is_verified) = read(&seal(&records), 4096).expect("what was written reads");
+    let (mut again, _) = read(&seal(&records), 4096).expect("what was written reads");
     again.pop();
     assert_eq!(again, records, "records survive being written");
-    // After a summary, a file that was sealed as a whole may read as two that were joined.
-    let is_one_file =
-        !records.iter().rev().skip(1).any(|record| matches!(record, Record::Summary(_)));
-    assert!(!is_one_file || is_verified == matches!(records[0], Record::Header(_)));
+    // A summary ends a file, and what follows it reads as another that was joined to it.
+    let one_file = records.split(|record| matches!(record, Record::Summary(_))).next();
+    if let Some(one_file @ [first, ..]) = one_file {
+        let (_, is_verified) = read(&seal(one_file), 4096).expect("what was written reads");
+        assert_eq!(is_verified, matches!(first, Record::Header(_)));
+    }
     records.len()
 }
