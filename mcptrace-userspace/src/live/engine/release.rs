@@ -70,6 +70,7 @@ impl Outlook<'_> {
             Body::Record(_) if item.length() > 0 => {
                 let is_unseen = |access| item.seen_by[access].is_none();
                 let is_reply = item.message().is_some_and(|message| message.kind.is_reply());
+                let is_request = item.message().is_some_and(|it| it.kind == Kind::Request);
                 let is_first = item.opens && item.message().is_some();
                 if is_first && is_unseen(Access::Read) && facts.awaited[Access::Read] {
                     STARTING
@@ -81,6 +82,8 @@ impl Outlook<'_> {
                     EXPECTED
                 } else if prospect == Prospect::Unknown
                     || item.opens && (is_unseen(Access::Read) || is_unseen(Access::Write))
+                    // A child that shares the server's input may read it in the server's place.
+                    || is_request && facts.is_input && facts.traced[Access::Read] && is_unseen(Access::Read)
                 {
                     SETTLE
                 } else {

@@ -1,5 +1,7 @@
 //! The engine with no kernel: reused pids and inodes, and overtaken calls, which a real one gives only by chance.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use serde_json::json;
 
@@ -132,6 +134,19 @@ fn a_second_initialize_on_open_pipes_stays_in_its_session() {
     kernel.processes(ProcessEvent::Start, &[10, 11]);
     (0..2).for_each(|_| kernel.ask([10, 11], [UP, DOWN], "initialize"));
     assert_eq!(kernel.finish(), ["s1 10>11", "s1 11>10", "s1 10>11", "s1 11>10"]);
+}
+
+#[test]
+fn a_request_names_the_process_that_read_it_a_moment_later() {
+    let mut kernel = Script::new();
+    kernel.processes(ProcessEvent::Start, &[10, 11, 12]);
+    kernel.fd = 0;
+    kernel.ask([10, 11], [UP, DOWN], "initialize");
+    kernel.kernel.pause(Duration::from_secs(5));
+    kernel.io(10, WRITE, UP, request("tools/list"));
+    kernel.kernel.pause(Duration::from_millis(100));
+    kernel.io(12, READ, UP, request("tools/list"));
+    assert_eq!(kernel.finish(), ["s1 10>11", "s1 11>10", "s1 10>12"]);
 }
 
 #[test]
