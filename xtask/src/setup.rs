@@ -127,7 +127,6 @@ fn apt_get() -> Command {
     apt
 }
 
-/// The system's Python, unlike one from a version manager, can be copied into a guest.
 /// Takes one file from each package, and installs neither.
 fn report_schemas(folder: &Path) -> Result<()> {
     shell::run(Command::new("npm").args(["pack", "--silent", SARIF_SCHEMA]).current_dir(folder))?;
@@ -139,6 +138,7 @@ fn report_schemas(folder: &Path) -> Result<()> {
     shell::run(Command::new("sh").args(["-c", unpack]).current_dir(folder))
 }
 
+/// The system's Python, unlike one from a version manager, can be copied into a guest.
 fn python(folder: &Path, pins: &Path) -> Result<()> {
     shell::run(Command::new("/usr/bin/python3").args(["-m", "venv"]).arg(folder))?;
     shell::run(Command::new(folder.join("bin/pip")).args(["install", "-qr"]).arg(pins))
