@@ -52,6 +52,8 @@ struct Input {
     /// How many messages came before those.
     passed: usize,
     has_replies: bool,
+    /// Whether the process was seen to read it, and not only to hold it open.
+    is_certain: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -99,11 +101,13 @@ impl Forwarder {
                     recent: VecDeque::new(),
                     passed: 0,
                     has_replies: false,
+                    is_certain: false,
                 });
                 self.inputs.len() - 1
             },
         );
         let input = &mut self.inputs[at];
+        input.is_certain |= sighting.access == Access::Read;
         let &MessageSighting { hash, envelope_hash, ticket, .. } = sighting;
         // Its writer's sighting and its reader's both come here.
         let is_newest = input.recent.back().is_none_or(|last| last.ticket < ticket);
@@ -157,6 +161,12 @@ impl Forwarder {
 
     /// Finds the input that a first message on an output came from.
     fn add_route(&mut self, sighting: &MessageSighting) -> Option<usize> {
+        // A child that has just forked holds its parent's input for a moment, and may have been taken for its reader.
+        self.inputs.retain(|input| {
+            input.is_certain
+                || input.link.party(Access::Read).is_none_or(|reader| reader.is(&self.party))
+                || self.routes.iter().any(|route| route.from.is(&input.link))
+        });
         let to = &sighting.link;
         let is_filter = self.inputs.len() == 1
             && (self.standing == Standing::Filter
