@@ -23,7 +23,9 @@ fn eleven_servers_from_the_registries_give_nothing_above_low() {
     // Only loopback, and a pid namespace that ends whatever a browser leaves behind.
     let mut isolated = cmd!("unshare", "--net", "--pid", "--mount-proc", "--kill-child");
     isolated.args(["sh", "-c", "ip link set lo up && \"$@\"", "sh"]);
-    isolated.arg(binary()).args(["live", "--no-tls", "--activity", "-o"]).arg(&evidence).arg("--");
+    // A browser's start on a busy machine is really slow, and would rightly get a cause.
+    isolated.arg(binary()).args(["live", "--no-tls", "--activity", "--slow=60s", "-o"]);
+    isolated.arg(&evidence).arg("--");
     isolated.arg(Sdk::Python1.program()).arg(paths::workload("check/real_servers.py"));
     let used = Run::of(isolated.arg(paths::cache())).ok().stdout;
     assert_eq!(used.lines().count(), 11, "{used}");

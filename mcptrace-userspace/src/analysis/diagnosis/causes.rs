@@ -239,6 +239,10 @@ fn weight(anomaly: &Anomaly, trouble: &Trouble) -> Option<(bool, bool, Kind)> {
         Kind::Refusal if trouble.is_at_start && anomaly.focus == Focus::Network => {
             is_named || trouble.words.is_empty() || !has_failed || mentions_network(&trouble.words)
         }
+        // Programs ask for what they can do without, such as a higher priority. That delays nothing.
+        Kind::Refusal if anomaly.focus == Focus::Permissions && anomaly.names.is_empty() => {
+            has_failed
+        }
         Kind::Refusal | Kind::IndirectWait | Kind::Wait => true,
     };
     // A call that failed rests on a failure sooner than on a wait.
