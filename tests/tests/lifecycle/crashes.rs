@@ -58,13 +58,14 @@ const HELLO: &str = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"
 
 #[test]
 fn a_server_in_a_shells_pipeline_counts() {
-    let script = r#"echo "$1" | "$2" "$3" raises PIPED | cat"#;
+    // The request waits until the shell has let go of the pipe, or the shell would be taken for its reader.
+    let script = r#"{ sleep 1; echo "$1"; } | "$2" "$3" raises PIPED | cat"#;
     let shell =
         cmd!("sh", "-c", script, "sh", HELLO, PYTHON, paths::workload("lifecycle/serve.py"));
     let trace = finish(Tracer::launch(&shell, &["--no-tls"]));
     assert_causes(&trace.path, &[(CRASHED, &["status 1", "KeyError: 'PIPED'"])]);
 
-    let shell = cmd!("sh", "-c", r#"echo "$1" | absent-program | cat"#, "sh", HELLO);
+    let shell = cmd!("sh", "-c", r#"{ sleep 1; echo "$1"; } | absent-program | cat"#, "sh", HELLO);
     let trace = finish(Tracer::launch(&shell, &["--no-tls"]));
     assert_causes(&trace.path, &[(CRASHED, &["status 127", "absent-program: not found"])]);
 }
