@@ -235,6 +235,9 @@ impl Input {
         joiner: &mut Joiner,
         take: impl Take,
     ) -> anyhow::Result<bool> {
+        if let Some((entry, text)) = self.files[self.current].lend_message() {
+            return joiner.put(Cow::Borrowed(entry), text, take).map(|()| true);
+        }
         let Some(entry) = self.next().transpose()? else { return Ok(false) };
         if matches!(entry.record, Record::Header(_)) {
             joiner.enter(self.files[self.current].name());

@@ -34,7 +34,11 @@ impl BlockSet {
 
     /// The first address of each block that overlaps `range`, in order.
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = u64> {
-        let groups = self.0.range(range.start / GROUP..=range.end / GROUP);
+        let (low, high) = (range.start / GROUP, range.end / GROUP);
+        // Each page of each process is asked about, and one look-up is quicker than a range.
+        let only = (low == high).then(|| self.0.get_key_value(&low)).flatten();
+        let several = (low != high).then(|| self.0.range(low..=high));
+        let groups = only.into_iter().chain(several.into_iter().flatten());
         let first = range.start - range.start % BLOCK;
         groups
             .flat_map(|(&group, &bits)| {

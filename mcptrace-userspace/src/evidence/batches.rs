@@ -1,8 +1,7 @@
 //! Parses records in batches, which several threads can share out: parsing is most of the cost of any analysis.
 
-use std::collections::VecDeque;
 use std::io::BufRead;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -31,9 +30,33 @@ pub enum Parsed {
 #[derive(Default)]
 pub struct Batch {
     pub text: Vec<u8>,
-    pub records: VecDeque<(Line, Parsed)>,
+    pub records: Vec<(Line, Parsed)>,
+    /// How many of the records have been handed out.
+    pub taken: usize,
     /// Set in the last batch: how the input ended, after the records.
     pub end: Option<Result<(), ReadError>>,
+    /// Leads back to the thread that parsed it.
+    pub parser: Option<Sender<Vec<(Line, Parsed)>>>,
+}
+
+impl Batch {
+    /// Takes the next record out.
+    #[inline]
+    pub fn take(&mut self) -> Option<(Line, Parsed)> {
+        let (line, parsed) = self.records.get_mut(self.taken)?;
+        self.taken += 1;
+        Some((line.clone(), std::mem::replace(parsed, Parsed::Unknown)))
+    }
+
+    /// Has the thread that parsed the records free them, as two threads that use one heap wait for its lock. Very
+    /// large records are freed at once. Gives how the input ended, if it did.
+    pub fn finish(self) -> Option<Result<(), ReadError>> {
+        if let Some(parser) = self.parser.filter(|_| self.text.len() < 2 * SHARE) {
+            // If that thread has ended, they are freed here.
+            let _ = parser.send(self.records);
+        }
+        self.end
+    }
 }
 
 /// Records that have been read, and are still to be parsed.
@@ -62,7 +85,7 @@ impl Unparsed {
                 message.map_or_else(|| parse(&batch.text[line.place.clone()]), Parsed::Entry);
             (line, parsed)
         };
-        batch.records = lines.into_iter().map(parsed).collect::<Vec<_>>().into();
+        batch.records = lines.into_iter().map(parsed).collect();
         batch
     }
 }
@@ -79,6 +102,7 @@ pub fn read_ahead(input: Lines<impl BufRead + Send + 'static>) -> Receiver<Recei
     let shared = Arc::new(Mutex::new(Some(input)));
     for _ in 0..threads {
         let (shared, promises) = (shared.clone(), promises.clone());
+        let (parser, used) = mpsc::channel();
         let work = move || {
             let mut turn = shared.lock().ok()?;
             let (input, (deliver, promise)) = (turn.as_mut()?, mpsc::sync_channel(1));
@@ -86,7 +110,8 @@ pub fn read_ahead(input: Lines<impl BufRead + Send + 'static>) -> Receiver<Recei
             let unparsed = Unparsed::read(input, SHARE);
             turn.take_if(|_| unparsed.0.end.is_some());
             drop(turn);
-            deliver.send(unparsed.parse()).ok()
+            used.try_iter().for_each(drop);
+            deliver.send(Batch { parser: Some(parser.clone()), ..unparsed.parse() }).ok()
         };
         thread::spawn(move || while work().is_some() {});
     }

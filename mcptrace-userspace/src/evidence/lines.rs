@@ -9,6 +9,7 @@ use super::{Digest, ReadError};
 use crate::protocol::json;
 
 /// One record's text, without line endings.
+#[derive(Clone)]
 pub struct Line {
     /// In the buffer that it was read into.
     pub place: Range<usize>,

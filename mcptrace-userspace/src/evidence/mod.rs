@@ -17,6 +17,7 @@ mod lifecycle;
 mod lines;
 pub mod memory;
 mod message_line;
+mod message_writer;
 pub mod names;
 pub mod place;
 mod reader;

@@ -95,7 +95,7 @@ impl<R: BufRead> Reader<R> {
         };
         Ok(Self {
             supply: Supply::Here(lines),
-            batch: Batch { text, records: [(line, Parsed::Entry(first))].into(), end: None },
+            batch: Batch { text, records: vec![(line, Parsed::Entry(first))], ..Batch::default() },
             latest: 0..0,
             span: 0..0,
             header,
@@ -132,10 +132,26 @@ impl<R: BufRead> Reader<R> {
         self.span.clone()
     }
 
+    /// Lends the next record and its text, which is quicker than yielding it. `None`, and nothing is passed over,
+    /// unless it is a message that has been parsed already and that follows no summary.
+    #[inline]
+    pub fn lend_message(&mut self) -> Option<(&Entry, &[u8])> {
+        let (line, parsed) = self.batch.records.get(self.batch.taken)?;
+        let Parsed::Entry(entry @ Entry { record: Record::Message(_), .. }) = parsed else {
+            return None;
+        };
+        if self.is_continued || self.integrity == Integrity::Verified {
+            return None;
+        }
+        self.batch.taken += 1;
+        (self.latest, self.span) = (line.place.clone(), line.span.clone());
+        Some((entry, &self.batch.text[line.place.clone()]))
+    }
+
     /// Passes over the next record, which was read before, and hashes it without parsing it. `is_same` is given the
     /// offset and the text of a line. False if the next record is a different one, or if there is none.
     pub fn skip_known(&mut self, is_same: impl Fn(u64, &[u8]) -> bool) -> Result<bool, ReadError> {
-        if let Some((line, parsed)) = self.batch.records.pop_front() {
+        if let Some((line, parsed)) = self.batch.take() {
             self.account(&line, &parsed);
             return Ok(is_same(line.span.start, &self.batch.text[line.place]));
         }
@@ -238,7 +254,7 @@ impl<R: BufRead> Iterator for Reader<R> {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            while let Some((line, parsed)) = self.batch.records.pop_front() {
+            while let Some((line, parsed)) = self.batch.take() {
                 self.account(&line, &parsed);
                 if let Parsed::Entry(entry) = parsed {
                     (self.latest, self.span) = (line.place, line.span);
@@ -246,7 +262,7 @@ impl<R: BufRead> Iterator for Reader<R> {
                 }
             }
             self.latest = 0..0;
-            if let Some(end) = std::mem::take(&mut self.batch).end {
+            if let Some(end) = std::mem::take(&mut self.batch).finish() {
                 self.supply = Supply::Ended;
                 return end.err().map(Err);
             }

@@ -242,6 +242,12 @@ impl Stored {
         self.header.as_ref()
     }
 
+    /// See [`Reader::lend_message`].
+    #[inline]
+    pub fn lend_message(&mut self) -> Option<(&Entry, &[u8])> {
+        if let State::Open(reader) = &mut self.state { reader.lend_message() } else { None }
+    }
+
     /// The JSON of the record last yielded, on one line. It is empty for records that were never written down.
     pub fn text(&self) -> &[u8] {
         match &self.state {

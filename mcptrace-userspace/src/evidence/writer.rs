@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
-use super::{Count, Coverage, Digest, Record, Summary, Time};
+use super::{Count, Coverage, Digest, Record, Summary, Time, message_writer};
 
 /// What the summary says of the records before it.
 #[derive(Clone, Debug, Default)]
@@ -85,11 +85,12 @@ impl Writer {
             record: &'a Record,
         }
         self.line.clear();
-        serde_json::to_writer(
-            &mut self.line,
-            &Line { r#type: record.tag(), seq: self.seq, record },
-        )
-        .expect("records have string keys, and a Vec takes every write");
+        let (line, seq) = (&mut self.line, self.seq);
+        if !matches!(record, Record::Message(message) if message_writer::write(line, seq, message))
+        {
+            serde_json::to_writer(line, &Line { r#type: record.tag(), seq, record })
+                .expect("records have string keys, and a Vec takes every write");
+        }
         self.line.push(b'\n');
         self.hash.update(&self.line);
         self.seq += 1;

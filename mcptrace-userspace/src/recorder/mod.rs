@@ -76,6 +76,7 @@ fn record_here<'a>(
     description: &Description,
     open: impl FnOnce() -> Result<Destination<'a>>,
 ) -> Result<Recorded> {
+    reuse_large_buffers();
     let evidence = description.remote.remote_end.then(ssh::become_remote_end).transpose()?;
     let capture = crate::live::Capture::start(description.options())?;
     let mut destination = open()?;
@@ -94,6 +95,18 @@ fn record_here<'a>(
     }
     destination.close()?;
     Ok(Recorded { summary, command })
+}
+
+/// Has glibc keep some freed memory. It would give the buffers of each large message back to the kernel, which then
+/// clears new pages for the next.
+#[cfg(live)]
+fn reuse_large_buffers() {
+    // SAFETY: these set two numbers, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+    }
 }
 
 impl Launched {

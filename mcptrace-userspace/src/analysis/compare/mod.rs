@@ -133,14 +133,16 @@ fn read_through(
 ) -> anyhow::Result<(Provenance, Lacks)> {
     let (mut next, mut skips, mut sealed) = (0, false, false);
     let mut joiner = Joiner::new(input.name().clone());
-    let mut put = |from: &Provenance, entry: Cow<Entry>, _: &[u8]| {
-        let Entry { seq, mut record } = entry.into_owned();
+    let mut put = |from: &Provenance, mut entry: Cow<Entry>, _: &[u8]| {
+        let seq = entry.seq;
         skips |= seq != next;
         next = seq.saturating_add(1);
-        sealed = matches!(record, Record::Summary(_));
+        sealed = matches!(entry.record, Record::Summary(_));
         // An image's time is by the system's clock, so the capture's times must be too.
-        record.shift_times(from.clock_offset(seq));
-        take(seq, &record).with_context(|| format!("cannot compare past {}", from.cite(seq)))
+        if from.clock_offset(seq) != 0 {
+            entry.to_mut().record.shift_times(from.clock_offset(seq));
+        }
+        take(seq, &entry.record).with_context(|| format!("cannot compare past {}", from.cite(seq)))
     };
     while input.join_next(&mut joiner, &mut put)? {}
     joiner.finish(&mut put)?;

@@ -404,7 +404,7 @@ impl<'a> Stats<'a> {
 }
 
 impl Totals {
-    fn into_group(self, distinct: &[Field]) -> Group {
+    fn into_group(mut self, distinct: &[Field]) -> Group {
         Group {
             group: self.group,
             count: self.count,

@@ -116,3 +116,18 @@ fn a_method_that_is_asked_for_is_counted() {
         json!([{"method": "tools/call", "tool": "a"}, 2])
     );
 }
+
+#[test]
+fn percentiles_are_those_of_the_sorted_values() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let (count, most) = (random.usize(1..3000), 1 << random.u32(..20));
+        let mut values: Vec<_> = (0..count).map(|_| random.u64(..most)).collect();
+        let mut tally = Tally::default();
+        values.iter().for_each(|&value| tally.add(Some(value), 64));
+        values.sort_unstable();
+        let rank = |percent: usize| Some(values[(count * percent).div_ceil(100) - 1] as f64);
+        let spread = tally.spread(1.0);
+        assert_eq!([spread.p50, spread.p95, spread.p99], [50, 95, 99].map(rank));
+    }
+}
