@@ -152,7 +152,13 @@ impl Tools {
             let is_told_apart = client
                 .is_some_and(|client| PREFIXING_CLIENTS.iter().any(|it| client.starts_with(it)));
             let severity = if is_told_apart { Level::Low } else { Level::Medium };
-            ledger.add(seen.claim(Rule::ToolCollision).citing(&old.at).severity(severity), name, |masker| {
+            let claim = seen.claim(Rule::ToolCollision).citing(&old.at).severity(severity);
+            let [first, second] =
+                [old, &now].map(|it| it.server.as_ref()?.session.server.name.as_ref());
+            // Otherwise it may be one server that was started again, whose exit or handshake the capture missed.
+            let have_two_names = first.zip(second).is_some_and(|(first, second)| first != second);
+            let claim = if have_two_names { claim } else { claim.by_absence() };
+            ledger.add(claim, name, |masker| {
                 let [first, second] = [old, &now].map(|listing| listing.server.as_ref().map(|server| server.describe(masker)).unwrap_or_default());
                 format!("The tool {} is offered to one client by both {first} and {second}, so one can receive calls meant for the other.", quote(name, masker))
             });

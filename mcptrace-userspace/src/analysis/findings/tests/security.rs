@@ -108,6 +108,12 @@ fn a_collision_needs_two_servers_and_one_client() {
         offered(records![session("s2", 1, 3, "math")]),
         offered(records![exit, session("s2", 1, 3, "math")]),
     );
+    for (name, confidence) in [("math", Level::Low), ("other", Level::High)] {
+        let loss = Gap::new(GapReason::EventsLost, "");
+        let found = findings(offered(records![loss, session("s2", 1, 3, name)]));
+        let collision = found.iter().find(|it| it.rule == Rule::ToolCollision).unwrap();
+        assert_eq!(collision.confidence, confidence, "{name}");
+    }
 }
 
 #[test]
