@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long)]
     verify: bool,
     /// The Cargo profile to build with; dev is quicker, for trying this task
-    #[arg(long, value_name = "NAME", default_value = "dist")]
+    #[arg(long, value_name = "NAME", default_value = "lto")]
     profile: String,
     /// Build for this processor only
     #[arg(long, value_name = "NAME")]
@@ -76,7 +76,7 @@ pub fn build(args: Args) -> Result<()> {
         args.binary.iter().map(identify).collect::<Result<_>>()?
     };
     let cargo_target = cargo_target()?;
-    let compression = if args.profile == "dist" { 9 } else { 1 };
+    let compression = if args.profile == "lto" { 9 } else { 1 };
     let packed = pack(&binaries, compression, &cargo_target.join("dist"))?;
     for (target, [archive, deb]) in packed.packages.iter().filter(|_| args.verify) {
         match target.is_host() {

@@ -50,7 +50,7 @@ pub fn run(filter: Option<String>) -> Result<()> {
         setup::run()?;
         // Starting again gives the benchmarks root, and the support library the binary that is shipped. Its symbols
         // are for profiles.
-        let binary = shell::build_binary(&["--profile=dist"])?;
+        let binary = shell::build_binary(&["--profile=lto"])?;
         let set = |name: &str, value: PathBuf| format!("{name}={}", value.display());
         let mut again = shell::as_root("env");
         again.args([set("MCPTRACE_BIN", binary), set("MCPTRACE_CACHE", paths::cache())]);
