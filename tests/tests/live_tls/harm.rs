@@ -42,6 +42,19 @@ fn a_target_with_a_seccomp_filter_gets_no_uretprobe_where_that_would_kill_it() {
     }
 }
 
+/// Probes that are perf events work as well, but add to each context switch of the target.
+#[test]
+fn a_recent_kernel_gets_multi_uprobe_links_and_no_perf_events() {
+    let guest = Machine::new(Kernel::V6_12).boot();
+    let target = "import ssl, time; print('ready', flush=True); time.sleep(600)";
+    let target = guest.spawn(&cmd!("/usr/bin/python3", "-c", target));
+    target.wait_line("ready");
+    let live = guest.spawn(&cmd!("mcptrace", "live", "--pid", target.pid.to_string()));
+    live.wait_until(&format!("grep -q 'link_type:.uprobe_multi' /proc/{}/fdinfo/*", live.pid));
+    let descriptors = guest.run(&format!("ls -l /proc/{}/fd", live.pid));
+    assert!(!descriptors.ok().stdout.contains("perf_event"));
+}
+
 /// Traces a client in a mount namespace where the kernel claims to have the fault.
 fn trace_without_uretprobes(client: &Command) -> Vec<Value> {
     let folder = TempDir::new().unwrap();
