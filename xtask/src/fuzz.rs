@@ -14,7 +14,7 @@ const BUILD: [&str; 3] = ["--dev", "--sanitizer=none", "--codegen-units=16"];
 const CAPS: [&str; 4] =
     ["-max_len=16384", "-timeout=20", "-rss_limit_mb=1024", "-malloc_limit_mb=256"];
 
-/// Runs one target, or each in turn, and stops at the first fault.
+/// Runs one target, or each in turn. A target stops at its first fault, and the others still run.
 pub fn run(target: Option<String>, seconds: u32) -> Result<()> {
     if which("cargo-fuzz").is_none() {
         shell::run(cargo().args(["install", "--locked", "cargo-fuzz", "--version", "0.13.2"]))?;
@@ -26,10 +26,13 @@ pub fn run(target: Option<String>, seconds: u32) -> Result<()> {
     ensure!(!targets.is_empty(), "there is no such fuzz target; name one of {names}");
     // The fuzzers get the versions that the product has.
     fs::copy(paths::root().join("Cargo.lock"), paths::root().join("fuzz/Cargo.lock"))?;
-    targets.into_iter().try_for_each(|name| {
+    let fails = |name: &&str| {
         let own = [format!("-dict=fuzz/corpus/{name}.dict"), format!("-max_total_time={seconds}")];
-        shell::run(fuzz("run").args(BUILD).args([name, "--"]).args(CAPS).args(own))
-    })
+        shell::run(fuzz("run").args(BUILD).args([name, "--"]).args(CAPS).args(own)).is_err()
+    };
+    let failed: Vec<_> = targets.into_iter().filter(fails).collect();
+    ensure!(failed.is_empty(), "these fuzz targets failed: {}", failed.join(", "));
+    Ok(())
 }
 
 /// The checks are in the library, where the workspace's lints reach them.

@@ -49,3 +49,11 @@ fn every_message_is_in_the_evidence_once_or_is_covered_by_a_gap() {
     assert!(by_kind.is_empty(), "the shortest report of each kind of failure is above");
     assert!(passed.into_iter().flatten().sum::<usize>() > 20_000);
 }
+
+#[test]
+#[ignore = "the engine still fails on a few of these seeds, as docs/fuzzing.md says"]
+fn ten_thousand_more_seeds() {
+    let reports: Vec<_> = (1000..11_000).filter_map(|seed| simulate(seed).err()).collect();
+    reports.iter().for_each(|report| println!("{report}\n"));
+    assert_eq!(reports.len(), 0);
+}
