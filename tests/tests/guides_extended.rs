@@ -95,9 +95,9 @@ fn watching_a_host() {
             watch.stop()
         } else if line.starts_with("systemctl") {
             let watch = start(&guest, "mcptrace watch --config /etc/mcptrace/watch.toml");
-            use_an_agent(service.insert(watch));
-            let is_stored = "mcptrace show /var/lib/mcptrace-watch --failed | grep -q '#10'";
-            service.iter().for_each(|watch| drop(watch.wait_until(is_stored)));
+            use_an_agent(&watch);
+            watch.wait_until("mcptrace show /var/lib/mcptrace-watch --failed | grep -q '#10'");
+            service = Some(watch);
             continue;
         } else if line.starts_with("journalctl") {
             continue;
