@@ -149,7 +149,7 @@ fn measure(guest: &Guest, load: &Load, nginx: u32, tracer: Option<u32>) -> Resul
         wrk = wrk.pid,
     );
     let output = guest.run(&script).ok().stdout;
-    // SIGINT would not do: wrk sleeps on if the signal goes to its worker thread.
+    // wrk does not always exit on SIGINT.
     wrk.stop().exits(128 + libc::SIGTERM);
     let numbers: Vec<f64> = output.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
     let [nginx_before, tracer_before, nginx_after, tracer_after, requests] =
